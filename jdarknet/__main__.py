@@ -1,0 +1,3 @@
+from jdarknet.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The host side: lists, labels, images and augmentation."""

@@ -1,0 +1,1 @@
+"""Text and bytes to plain records, and back."""

@@ -1,0 +1,61 @@
+"""The fully connected layer."""
+
+import math
+from typing import Literal
+
+from jdarknet import ops
+from jdarknet.layers.affine import statistics_slots
+from jdarknet.layers.base import Scope, Shape, Slot, activation_key
+from jdarknet.layers.binary import Binarizable
+from jdarknet.layers.dialect import Dialect
+from jdarknet.layers.keys import key
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.windows import Window
+
+
+class Connected(Binarizable):
+    """A matrix product with the input flattened in C, H, W order. `dropout` is fused into the activation."""
+
+    sections = ("connected", "conn")
+    takes = "vector"
+
+    output: int = key(default=1, low=1)
+    activation: str = activation_key("logistic")
+    dropout: float = key(default=0.0, low=0, high=0.999)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dropout and ops.ACTIVATIONS[self.activation].slope is None:
+            raise self.fault(f"dropout cannot be fused into {self.activation}; add a [dropout] layer", "dropout")
+
+    def signs(self) -> Literal["reads", None]:
+        return None  # flattening would interleave the words of a packed map
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (self.output,)
+
+    def slots(self, dialect: Dialect, *inputs: Shape) -> dict[str, Slot]:
+        (size,) = inputs[0]
+        weights = Slot(
+            (size, self.output),
+            "weight",
+            spread=math.sqrt(2 / size),
+            noise="uniform",
+            file_axes=(1, 0),
+            old_file_axes=(0, 1),
+            binary=self.binary or self.xnor,
+        )
+        statistics = statistics_slots(self.output) if self.batch_normalize else {}
+        return {"biases": Slot((self.output,), "bias"), "weights": weights, **statistics}
+
+    def __call__(self, scope: Scope, x: Array) -> Array:
+        def product(x: Array, weights: Array) -> Array:
+            return x @ weights.astype(x.dtype, copy=False)
+
+        if self.xnor:  # as a 1×1 convolution
+            y = self.weighted(scope, x[:, None, None], product, Window((1, 1)))[:, 0, 0]
+        else:
+            y = self.weighted(scope, x, product, Window((1, 1)))
+        if self.dropout and scope.train:
+            return ops.activate_with_dropout(y, self.activation, scope.random_key(), self.dropout)
+        return ops.activate(y, self.activation)

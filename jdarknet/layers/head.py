@@ -1,0 +1,155 @@
+"""What the detection heads share."""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdarknet import ops
+from jdarknet.formats.tree import ClassMap
+from jdarknet.layers.base import Loss, Scope, Shape
+from jdarknet.layers.dialect import ALEXEYAB, Dialect
+from jdarknet.layers.keys import key
+from jdarknet.ops.arrays import Array
+
+
+class Truths(NamedTuple):
+    """The rows of one image's truth."""
+
+    classes: Array  # [M]
+    boxes: Array  # [M, 4]
+    present: Array  # [M]; false for padding
+
+    def take(self, rows: Array) -> "Truths":
+        return Truths(*(array[rows] for array in self))
+
+    def cells(self, height: int, width: int) -> Array:
+        """The grid cell of each centre, in reading order."""
+        column, row = (
+            jnp.clip(self.boxes[:, i] * n, 0, n - 1).astype(jnp.int32) for i, n in enumerate((width, height))
+        )
+        return row * width + column
+
+    def overlaps(self, boxes: Array) -> Array:
+        """[N, M]: the IoU of each box with each truth."""
+        return jnp.where(self.present[None], ops.box_iou(boxes[:, None], self.boxes[None]), 0)
+
+
+class Decoding(NamedTuple):
+    input_size: Shape
+    dialect: Dialect
+    thresh: float = 0.25  # the score below which a detection will be dropped
+    hier: float = 0.5  # the probability down to which a class hierarchy is followed
+    class_map: ClassMap | None = None  # score these classes of a hierarchy instead
+
+
+class Grid(NamedTuple):
+    """Where each slot, one for every cell and anchor, stands. Slots run cell by cell."""
+
+    size: Shape  # height and width
+    cells: np.ndarray  # [S, 2]: column and row
+    anchors: np.ndarray  # [S, 2]: width and height, relative to the image
+
+    @classmethod
+    def of(cls, size: Shape, anchors: np.ndarray) -> "Grid":
+        cells = np.indices(size, np.float32)[::-1].reshape(2, -1).T
+        return cls(size, cells.repeat(len(anchors), 0), np.tile(anchors.astype(np.float32), (len(cells), 1)))
+
+    @property
+    def extent(self) -> np.ndarray:
+        return np.array(self.size[::-1], np.float32)
+
+    def take(self, slots: Array) -> "Grid":
+        return Grid(self.size, *(jnp.take(array, slots, 0, mode="clip") for array in self[1:]))
+
+    def boxes(self, offsets: Array, factors: Array) -> Array:
+        """Boxes from offsets within their cells and multiples of their anchors."""
+        return jnp.concatenate([(self.cells + offsets) / self.extent, self.anchors * factors], -1)
+
+    def encode(self, boxes: Array) -> tuple[Array, Array]:
+        """The inverse of `boxes`."""
+        return boxes[..., :2] * self.extent - self.cells, boxes[..., 2:] / self.anchors
+
+
+def shape_overlaps(sizes: Array, truths: Truths, kind: str = "iou") -> Array:
+    """[M, A]: the IoU of each truth with each of [..., A, 2] widths and heights, about one centre."""
+    a, b = (jnp.concatenate([jnp.zeros_like(wh), wh], -1) for wh in (sizes, truths.boxes[:, None, 2:]))
+    return ops.box_iou(a, b, kind)
+
+
+def is_last(slots: Array, count: int) -> Array:
+    """Whether each entry is the last to name its slot. Slots from `count` on stand for none."""
+    order = jnp.arange(len(slots))
+    last = jnp.full(count, -1).at[slots].max(order, mode="drop")
+    return last.at[slots].get(mode="fill", fill_value=-1) == order
+
+
+def is_first(slots: Array, count: int) -> Array:
+    return is_last(slots[::-1], count)[::-1]
+
+
+def focal_weight(p: Array) -> Array:
+    """Darknet's factor on the class deltas, for a true class that scores p."""
+    p = p + 1e-15
+    return (1 - p) * (1 - p - 2 * p * jnp.log(p)) / 2
+
+
+class DetectionHead(Loss):
+    """A head that predicts boxes. `jitter`, `resize` and `random` steer the augmentation of its training data."""
+
+    is_head = True
+    overlap: ClassVar[tuple[str, float]] = ("iou", 0.0)  # the measure and exponent for NMS
+
+    classes: int = key(default=20, low=1)
+    num: int = key(default=1, low=1, high=1000)
+    max: int | None = key(default=None, low=1)
+    jitter: float = key(default=0.2, low=0, high=1)
+    resize: float = key(default=1.0, low=0.01, only=ALEXEYAB)
+    random: float = key(default=0.0, low=0, high=10)
+    map: ClassMap | None = None
+
+    def wanted_inputs(self) -> int:
+        """The channels, or for a flat head the values, that it must be given."""
+        raise NotImplementedError
+
+    def decode(self, y: Array, decoding: Decoding) -> tuple[Array, Array]:
+        """Boxes [B, N, 4] as (cx, cy, w, h) relative to the input, and class scores [B, N, classes]."""
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.map and max(self.map.classes) >= self.classes:
+            raise self.fault(f"the map names class {max(self.map.classes)}, but classes={self.classes}", "map")
+
+    def truths(self, scope: Scope) -> Truths:
+        """The batch's truths, with a leading axis to `vmap` over."""
+        truth = scope.truth
+        if truth.ndim != 3 or truth.shape[2] != 5:
+            raise ValueError(f"a detector's truth is [B, M, 5] rows of (class, cx, cy, w, h), not {truth.shape}")
+        truth = truth if truth.shape[1] else jnp.zeros((len(truth), 1, 5))
+        classes = truth[..., 0].astype(jnp.int32)
+        known = (classes >= 0) & (classes < (len(self.map.classes) if self.map else self.classes))
+        present = known & (truth[..., 3] > 0) & (truth[..., 4] > 0)
+        classes = jnp.where(known, jnp.asarray(self.map.classes)[classes] if self.map else classes, 0)
+        return Truths(classes, jnp.where(present[..., None], truth[..., 1:], 0.5), present)
+
+
+def frozen(y: Array, entries: int) -> Array:
+    """A head's output as [B, slots, entries], outside differentiation."""
+    return jax.lax.stop_gradient(y).reshape(y.shape[0], -1, entries)
+
+
+class AnchorHead(DetectionHead):
+    anchors: tuple[float, ...] | None = key(default=None, low=1e-6)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.anchors and len(self.anchors) != 2 * self.num:
+            raise self.fault(
+                f"anchors has {len(self.anchors)} numbers, but num={self.num} needs {2 * self.num}", "anchors"
+            )
+
+    @property
+    def anchor_sizes(self) -> np.ndarray:
+        return np.array(self.anchors or [0.5] * 2 * self.num, np.float32).reshape(-1, 2)

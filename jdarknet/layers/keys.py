@@ -1,0 +1,170 @@
+"""Sections as frozen dataclasses: a field is a cfg key, with its type, default and range."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import re
+import types
+import typing
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+
+from jdarknet.formats.cfg import Section, format_value
+from jdarknet.formats.errors import DarknetError, warn
+from jdarknet.formats.files import locate
+from jdarknet.layers.dialect import Dialect
+
+
+def key(
+    *,
+    default: Any = dataclasses.MISSING,
+    name: str | None = None,
+    only: Dialect | None = None,
+    low: float = -math.inf,
+    high: float = math.inf,
+    choices: Collection[str] | Mapping[str, Dialect | None] = (),
+) -> Any:
+    """Declares a key.
+
+    Args:
+        default: its value when absent.
+        name: its spelling in a cfg, where that is no Python name.
+        only: the one fork that reads it. Using it selects that dialect.
+        low: the least value allowed.
+        high: the greatest.
+        choices: the words allowed, each perhaps with the one fork that knows it.
+    """
+    choices = choices if isinstance(choices, Mapping) else dict.fromkeys(choices)
+    metadata = {"name": name, "only": only, "low": low, "high": high, "choices": choices}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+class Key(NamedTuple):
+    field: str
+    type: Any
+    default: Any
+    only: Dialect | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    choices: Mapping[str, Dialect | None] = {}
+
+
+def _number(text: str, kind: type) -> float:
+    if not re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) or abs(float(text)) > 3e38:
+        hint = "; write decimals with a point" if re.fullmatch(r"-?\d*,\d+", text) else ""
+        raise ValueError(f"expected a number{hint}")
+    if kind is not float and not (float(text).is_integer() and abs(float(text)) < 2**31):
+        raise ValueError("expected a whole number below 2³¹")
+    return kind(float(text))
+
+
+def _parse(text: str, kind: Any, folder: Path) -> Any:
+    if not text:
+        raise ValueError("the value is missing")
+    if kind is str:
+        return text.removesuffix(",").strip()
+    if hasattr(kind, "read"):
+        return kind.read(locate(text, folder, folder.absolute().parent))
+    if typing.get_origin(kind) is tuple:
+        return tuple(_number(part.strip(), kind.__args__[0]) for part in text.removesuffix(",").split(","))
+    return _number(text.removesuffix(",").strip(), kind)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(key, dataclasses.field))
+class _Record:
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)
+
+
+class Spec(_Record):
+    """A cfg section. Subclasses are frozen dataclasses whose fields are its keys."""
+
+    sections: ClassVar[tuple[str, ...]] = ()  # its name, then its aliases
+    only: ClassVar[Dialect | None] = None  # the one fork that has it
+    inert: ClassVar[tuple[str, ...]] = ()  # keys that Darknet reads and that do not change the result
+    refused: ClassVar[Mapping[str, str]] = {}  # keys that are not implemented, with the one value accepted
+
+    origin: Section | None = dataclasses.field(default=None, compare=False)
+
+    @classmethod
+    @functools.cache
+    def keys(cls) -> dict[str, Key]:
+        keys = {}
+        for field in dataclasses.fields(cls)[1:]:  # type: ignore[arg-type]
+            kind = typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type
+            metadata = dict(field.metadata)
+            name = metadata.pop("name", None) or field.name
+            keys[name] = Key(field.name, kind, field.default, **metadata)
+        return keys
+
+    @classmethod
+    def vocabulary(cls) -> set[str]:
+        return {*cls.keys(), *cls.inert, *cls.refused}
+
+    @classmethod
+    def from_section(cls, section: Section, folder: Path, known_elsewhere: Collection[str]) -> Self:
+        """Reads the keys of a section. Files that they name are sought from `folder`."""
+        keys, values = cls.keys(), {}
+        for name, (text, where) in section.options.items():
+            try:
+                if name in keys:
+                    values[keys[name].field] = _parse(text, keys[name].type, folder)
+                elif name in cls.refused:
+                    if cls.refused[name] not in (text, re.sub(r"\.0*$", "", text)):
+                        raise ValueError("this key is not supported")
+                elif name not in cls.inert:
+                    near = difflib.get_close_matches(name.lower(), cls.vocabulary(), 1, 0.75)
+                    if near and name not in known_elsewhere:
+                        raise ValueError(f"unknown key; did you mean {near[0]}?")
+                    warn(f"{where}: no Darknet reads {name} in [{section.name}]; it has no effect")
+            except ValueError as error:
+                raise DarknetError(f"{where}: {name}={text[:60]}: {error}") from None
+        for name, declared in keys.items():
+            if declared.default is dataclasses.MISSING and declared.field not in values:
+                raise DarknetError(f"{section.where}: [{section.name}] needs {name}=")
+        return cls(origin=section, **values)
+
+    def __post_init__(self) -> None:
+        for name, declared in self.keys().items():
+            value = getattr(self, declared.field)
+            if value is declared.default:
+                continue
+            if typing.get_origin(declared.type) is tuple and value is not None:
+                value = tuple(value) if isinstance(value, Collection) else (value,)
+                object.__setattr__(self, declared.field, value)
+            if declared.choices and value not in declared.choices:
+                near = (
+                    ["logistic"] if value == "sigmoid" else difflib.get_close_matches(value.lower(), declared.choices)
+                )
+                advice = f"did you mean {near[0]}?" if near else f"choose from {', '.join(declared.choices)}"
+                raise self.fault(f"unknown {name} {value!r}; {advice}", name)
+            for number in value if isinstance(value, tuple) else (value,):
+                if isinstance(number, int | float) and not declared.low <= number <= declared.high:
+                    bound = f"at least {declared.low}" if number < declared.low else f"at most {declared.high}"
+                    raise self.fault(f"{name} must be {bound}, not {format_value(number)}", name)
+
+    def fault(self, message: str, name: str = "") -> DarknetError:
+        """An error at the line of the key `name`, or else of the section."""
+        if self.origin is None:
+            return DarknetError(f"[{self.sections[0]}]: {message}")
+        option = self.origin.options.get(name)
+        return DarknetError(f"{option.where if option else self.origin.where}: {message}")
+
+    def given(self) -> dict[str, Any]:
+        """The keys that stand in the cfg or differ from their defaults."""
+        written = self.origin.options if self.origin else {}
+        values = {name: (getattr(self, key.field), key.default) for name, key in self.keys().items()}
+        return {name: v for name, (v, default) in values.items() if v is not None and (name in written or v != default)}
+
+    def forks(self) -> set[Dialect]:
+        """The forks whose own sections, keys or words this uses."""
+        keys, forks = self.keys(), {self.only}
+        for name, value in self.given().items():
+            forks |= {keys[name].only, keys[name].choices.get(value)}
+        return {fork for fork in forks if fork}
+
+    def __repr__(self) -> str:
+        arguments = (f"{self.keys()[name].field}={value!r}" for name, value in self.given().items())
+        return f"{type(self).__name__}({', '.join(arguments)})"

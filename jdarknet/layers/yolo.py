@@ -1,0 +1,229 @@
+"""The head of YOLOv3 and later."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdarknet import ops
+from jdarknet.layers.base import Scope, Shape
+from jdarknet.layers.dialect import ALEXEYAB
+from jdarknet.layers.head import (
+    AnchorHead,
+    Decoding,
+    Grid,
+    Truths,
+    focal_weight,
+    frozen,
+    is_first,
+    is_last,
+    shape_overlaps,
+)
+from jdarknet.layers.keys import key
+from jdarknet.ops.arrays import Array
+
+_IOUS = ("iou", "giou", "diou", "ciou")
+
+
+class Yolo(AnchorHead):
+    """For each anchor of `mask`: x, y, w, h, objectness and classes, all but w and h through the logistic.
+
+    Its δ leaves out the logistic's slope and `scale_x_y`. `iou_normalizer` defaults to 0.75, or 1 for pjreddie.
+    """
+
+    sections: ClassVar[tuple[str, ...]] = ("yolo",)
+    inert: ClassVar[tuple[str, ...]] = (
+        "embedding_layer",
+        "track_history_size",
+        "sim_thresh",
+        "dets_for_track",
+        "dets_for_show",
+        "track_ciou_norm",
+    )
+    coords: ClassVar[int] = 4
+
+    mask: tuple[int, ...] | None = key(default=None, low=0)
+    ignore_thresh: float = 0.5
+    truth_thresh: float = 1.0
+    scale_x_y: float = key(default=1.0, only=ALEXEYAB)
+    new_coords: bool = key(default=False, only=ALEXEYAB)
+    iou_loss: str = key(default="mse", choices=("mse", *_IOUS), only=ALEXEYAB)
+    iou_thresh: float = key(default=1.0, only=ALEXEYAB)
+    iou_thresh_kind: str = key(default="iou", choices=_IOUS, only=ALEXEYAB)
+    iou_normalizer: float | None = key(default=None, only=ALEXEYAB)
+    obj_normalizer: float = key(default=1.0, only=ALEXEYAB)
+    cls_normalizer: float = key(default=1.0, only=ALEXEYAB)
+    delta_normalizer: float = key(default=1.0, only=ALEXEYAB)
+    max_delta: float | None = key(default=None, low=0, only=ALEXEYAB)
+    objectness_smooth: bool = key(default=False, only=ALEXEYAB)
+    label_smooth_eps: float = key(default=0.0, low=0, high=1, only=ALEXEYAB)
+    focal_loss: bool = key(default=False, only=ALEXEYAB)
+    counters_per_class: tuple[int, ...] | None = key(default=None, only=ALEXEYAB)
+    show_details: bool = key(default=True, only=ALEXEYAB)
+    nms_kind: str = key(default="default", choices=("default", "greedynms", "diounms", "cornersnms"), only=ALEXEYAB)
+    beta_nms: float = key(default=0.6, low=0, only=ALEXEYAB)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if max(self.used) >= self.num:
+            raise self.fault(f"mask names anchor {max(self.used)}, but num={self.num}", "mask")
+        if self.counters_per_class and len(self.counters_per_class) != self.classes:
+            raise self.fault(f"counters_per_class needs {self.classes} numbers, one a class", "counters_per_class")
+        if self.objectness_smooth and self.truth_thresh < 1:
+            raise self.fault("truth_thresh below 1 is not supported with objectness_smooth", "truth_thresh")
+
+    @property
+    def used(self) -> list[int]:
+        return list(self.mask or range(self.num))
+
+    @property
+    def entries(self) -> int:
+        return self.coords + 1 + self.classes
+
+    @property
+    def overlap(self) -> tuple[str, float]:  # type: ignore[override]
+        return {"greedynms": ("diou", 0.6), "diounms": ("diou", self.beta_nms)}.get(self.nms_kind, ("iou", 0.0))
+
+    def wanted_inputs(self) -> int:
+        return len(self.used) * self.entries
+
+    def _anchors(self, input_size: Shape) -> np.ndarray:
+        return self.anchor_sizes / np.array(input_size[::-1], np.float32)
+
+    def _grid(self, y: Array, input_size: Shape) -> Grid:
+        return Grid.of(y.shape[1:3], self._anchors(input_size)[self.used])
+
+    def _entries_of(self, *coordinates: int) -> np.ndarray:
+        """Marks the channels that hold the given ones of x, y, w, h."""
+        return np.isin(np.arange(self.wanted_inputs()) % self.entries, np.array(coordinates) * self.coords // 4)
+
+    def __call__(self, scope: Scope, x: Array) -> Array:
+        y = x if self.new_coords else jnp.where(self._entries_of(2, 3), x, jax.nn.sigmoid(x))
+        if self.scale_x_y == 1:
+            return y
+        scale = np.where(self._entries_of(0, 1), self.scale_x_y, 1).astype(np.float32)
+        return y * scale - (scale - 1) / 2
+
+    def _means(self, y: Array) -> Array:
+        return y[..., :4]
+
+    def _boxes(self, y: Array, grid: Grid) -> Array:
+        offsets, sizes = jnp.split(self._means(y), 2, -1)
+        return grid.boxes(offsets, 4 * sizes * sizes if self.new_coords else jnp.exp(sizes))
+
+    def _confidence(self, y: Array) -> Array:
+        return y[..., self.coords : self.coords + 1]
+
+    def decode(self, y: Array, decoding: Decoding) -> tuple[Array, Array]:
+        grid = self._grid(y, decoding.input_size)
+        y = y.reshape(y.shape[0], len(grid.cells), self.entries)
+        return self._boxes(y, grid), self._confidence(y) * y[..., self.coords + 1 :]
+
+    def assign(self, truths: Truths, size: Shape, input_size: Shape) -> Array:
+        """[M, anchors]: the slots that answer for each truth; one past the last slot where an anchor does not."""
+        anchors, used = self._anchors(input_size), np.array(self.used)
+        chosen = shape_overlaps(anchors, truths).argmax(1)[:, None] == used
+        if self.iou_thresh < 1:
+            chosen |= shape_overlaps(anchors[used], truths, self.iou_thresh_kind) > self.iou_thresh
+        slots = truths.cells(*size)[:, None] * len(used) + np.arange(len(used))
+        return jnp.where(chosen & truths.present[:, None], slots, math.prod(size) * len(used))
+
+    def cost(self, scope: Scope, y: Array, *inputs: Array) -> Array:
+        grid = self._grid(y, scope.input_size)
+        delta, misses, counts = jax.vmap(lambda *image: self._delta(scope, grid, *image))(
+            frozen(y, self.entries), self.truths(scope)
+        )
+        value = self._printed_cost(scope, delta, misses.sum() / jnp.maximum(counts.sum(), 1))
+        return ops.with_delta(inputs[0], value, self.delta_normalizer * delta.reshape(y.shape))
+
+    def _printed_cost(self, scope: Scope, delta: Array, mean_miss: Array) -> Array:
+        if self.iou_loss == "mse" or not self.show_details:
+            return (delta**2).sum()
+        return self.obj_normalizer * (delta[..., self.coords :] ** 2).sum() + self._box_weight(scope) * mean_miss
+
+    def _box_weight(self, scope: Scope) -> float:
+        return scope.dialect.iou_normalizer if self.iou_normalizer is None else self.iou_normalizer
+
+    def _class_weights(self, classes: Array) -> Array:
+        if not self.counters_per_class:
+            return jnp.ones(classes.shape)
+        counters = np.maximum(self.counters_per_class, 1)
+        return jnp.asarray(np.minimum(counters.max() / counters, self.max_delta or np.inf), jnp.float32)[classes]
+
+    def _delta(self, scope: Scope, grid: Grid, y: Array, truths: Truths) -> tuple[Array, Array, Array]:
+        """One image's δ, its sum of 1 - IoU over assignments, and their number."""
+        count, objectness, scores = len(y), y[:, self.coords], y[:, self.coords + 1 :]
+        boxes = self._boxes(y, grid)
+        overlaps = truths.overlaps(boxes)
+        best = overlaps.max(1)
+
+        # Assignments, in the order in which Darknet makes them: where two meet in a slot, the order matters.
+        slots = self.assign(truths, grid.size, scope.input_size).ravel()
+        rows = np.arange(len(truths.present)).repeat(len(self.used))
+        iou = ops.box_iou(boxes[slots], truths.boxes[rows], "giou" if self.iou_loss == "giou" else "iou")
+        miss, assignments = jnp.where(slots < count, 1 - iou, 0).sum(), (slots < count).sum()
+        if self.truth_thresh < 1:
+            slots = jnp.concatenate([jnp.where(best > self.truth_thresh, jnp.arange(count), count), slots])
+            rows = jnp.concatenate([overlaps.argmax(1), rows])
+        truths = truths.take(rows)
+        weights = self._class_weights(truths.classes)
+        first, last = (jnp.where(pick(slots, count), slots, count) for pick in (is_first, is_last))
+
+        ignored = best > self.ignore_thresh
+        if scope.dialect.yolo_ignore_needs_class:
+            ignored &= scores.max(1) > 0.25
+        object_delta = self.obj_normalizer * (
+            jnp.where(ignored, best if self.objectness_smooth else objectness, 0) - objectness
+        )
+        wanted = weights * self.obj_normalizer * (1 - objectness[slots])
+        if self.objectness_smooth:
+            object_delta = object_delta.at[first].add(jnp.where(object_delta[slots] == 0, wanted, 0), mode="drop")
+        else:
+            object_delta = object_delta.at[last].set(wanted, mode="drop")
+
+        class_delta = self._class_delta(scores, slots, first, truths.classes, weights)
+        each = self._box_delta(y[slots], grid.take(slots), truths.boxes, (self._box_weight(scope) * weights)[:, None])
+        box_delta = (
+            jnp.zeros((count, self.coords)).at[slots if scope.dialect.yolo_accumulates else last].add(each, mode="drop")
+        )
+        box_delta /= jnp.where(self._averaged(object_delta), jnp.maximum((class_delta > 0).sum(1), 1), 1)[:, None]
+        return jnp.concatenate([box_delta, object_delta[:, None], class_delta], 1), miss, assignments
+
+    def _averaged(self, object_delta: Array) -> Array:
+        """The slots whose box δ is divided by their number of positive class δs."""
+        return (object_delta != 0) & (self.iou_thresh < 1)
+
+    def _class_delta(self, scores: Array, slots: Array, first: Array, classes: Array, weights: Array) -> Array:
+        """The first truth in a slot sets every class; a later one sets only its own."""
+        own, own_score = jax.nn.one_hot(classes, self.classes), scores[slots, classes]
+        eps, count = self.label_smooth_eps, len(scores)
+        if self.focal_loss:
+            opening = (own - scores[slots]) * focal_weight(own_score)[:, None]
+        else:
+            opening = own * (1 - eps) + eps / 2 - scores[slots]
+            if self.counters_per_class:
+                opening *= jnp.where(own > 0, (weights * self.cls_normalizer)[:, None], 1)
+        delta = jnp.zeros_like(scores).at[first].set(opening, mode="drop")
+        later = jnp.where(first < count, count, slots)
+        return delta.at[later, classes].set((1 - eps / 2 - own_score) * weights, mode="drop")
+
+    def _errors(self, y: Array, grid: Grid, truth: Array) -> Array:
+        offsets, factors = grid.encode(truth)
+        return jnp.concatenate(
+            [offsets, jnp.sqrt(factors) / 2 if self.new_coords else jnp.log(factors)], 1
+        ) - self._means(y)
+
+    def _iou_delta(self, y: Array, grid: Grid, truth: Array) -> Array:
+        delta = ops.iou_delta(self._boxes(y, grid), truth, self.iou_loss)
+        return delta if self.new_coords else delta.at[:, 2:].multiply(jnp.exp(self._means(y)[:, 2:]))
+
+    def _limited(self, delta: Array) -> Array:
+        delta = jnp.where(jnp.isfinite(delta), delta, 0)
+        return delta if self.max_delta is None else jnp.clip(delta, -self.max_delta, self.max_delta)
+
+    def _box_delta(self, y: Array, grid: Grid, truth: Array, weights: Array) -> Array:
+        if self.iou_loss == "mse":
+            return weights * (2 - truth[:, 2:3] * truth[:, 3:]) * self._errors(y, grid, truth)
+        return self._limited(weights * self._iou_delta(y, grid, truth))

@@ -1,0 +1,1 @@
+"""The graph of layers: building it, running it, and its weights."""

@@ -1,0 +1,83 @@
+"""Inference with the work that depends on the weights alone done once."""
+
+import concurrent.futures
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jdarknet.network.graph import Network
+from jdarknet.network.variables import Params, State
+from jdarknet.network.walk import walk
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.target import on_cpu, tuned_jit
+
+_SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
+
+
+def on_host(tree: Any) -> Any:
+    """NumPy copies. While tracing, layers fold, transform and pack these there and then; see `ops.arrays`."""
+    return jax.tree.map(lambda array: np.array(array, order="C"), tree)
+
+
+def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    """Like `jax.jit`, but the arrays that `function` closes over become arguments: as constants they compile slowly."""
+
+    @functools.cache
+    def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
+        traced, output = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct(shape, dtype))
+        tree, jaxpr = jax.tree.structure(output), traced.jaxpr
+        with jax.ensure_compile_time_eval():
+            constants = jax.device_put(traced.consts)
+
+        def predict(constants: list[Array], x: Array) -> Any:
+            return tree.unflatten(jax.core.eval_jaxpr(jaxpr, constants, x))
+
+        return functools.partial(tuned_jit(predict), constants)
+
+    return lambda x: program(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))(x)
+
+
+def slice_size(net: Network) -> int:
+    """How many images to run at once."""
+    largest = max(math.prod(node.shape) for node in net.nodes)
+    budget = _SLICE_VALUES if on_cpu() else 256 * _SLICE_VALUES
+    return min(1 << max(budget // largest, 1).bit_length() - 1, 256)
+
+
+@functools.cache
+def _workers() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+
+
+def predictor(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
+    """Returns `predict(x)`, which gives the outputs of `apply`, fast. It compiles once for each shape of input.
+
+    Batch norm is folded into the weights, which are transformed for their lowering once. On a CPU, xnor layers work
+    on packed bits unless `packed` is false.
+
+    Example:
+        outputs = jd.predictor(net, params, state)(images)
+    """
+    params, state = on_host((params, state))
+    run = specialize(lambda x: walk(net, params, state, x, packed=packed and on_cpu()).outputs)
+    size = slice_size(net)
+
+    def predict(x: Array) -> tuple[Array, ...]:
+        if not on_cpu() or net.is_recurrent or isinstance(x, jax.core.Tracer) or len(x) <= size or x.ndim < 2:
+            return run(x)
+        images = np.asarray(x)
+        # The last slice overlaps the one before it, so that all have one shape.
+        starts = [min(start, len(x) - size) for start in range(0, len(x), size)]
+        first = run(images[:size])  # compiles, if need be, before the threads start
+        parts = [first, *_workers().map(lambda start: jax.device_get(run(images[start : start + size])), starts[1:])]
+        fresh = [slice(None)] * (len(parts) - 1) + [slice(-len(x) % size, None)]
+        return tuple(
+            jax.device_put(np.concatenate([np.asarray(y)[rows] for y, rows in zip(ys, fresh)])) for ys in zip(*parts)
+        )
+
+    return predict

@@ -1,0 +1,115 @@
+"""The [net] section."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from jdarknet.formats import limits
+from jdarknet.layers.base import Shape
+from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE
+from jdarknet.layers.keys import Spec, key
+
+_POLICIES = dict.fromkeys(("constant", "step", "steps", "exp", "poly", "sigmoid", "random")) | {"sgdr": ALEXEYAB}
+
+
+class Settings(Spec):
+    """The input, the update rule and its schedule, and the augmentation. `precision` and `remat` are jdarknet's."""
+
+    sections = ("net", "network")
+    inert = (
+        "loss_scale",
+        "max_chart_loss",
+        "optimized_memory",
+        "show_receptive_field",
+        "try_fix_nan",
+        "use_cuda_graph",
+        "workspace_size_limit_MB",
+    )
+    refused: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("adversarial_lr", "attention", "dynamic_minibatch", "unsupervised", "notruth"), "0"),
+        **dict.fromkeys(("badlabels_rejection_percentage", "num_sigmas_reject_badlabels", "equidistant_point"), "0"),
+        **dict.fromkeys(("weights_reject_freq", "center", "random"), "0"),
+        **dict.fromkeys(("sequential_subdivisions", "seq_scales"), "1"),
+    }
+
+    width: int = key(default=0, low=0)
+    height: int = key(default=0, low=0)
+    channels: int = key(default=0, low=0)
+    inputs: int = key(default=0, low=0)
+    batch: int = key(default=1, low=1, high=limits.BATCH)
+    subdivisions: int = key(default=1, low=1)
+    time_steps: int = key(default=1, low=1, high=limits.BATCH)
+    precision: str = key(default="float32", choices=("float32", "bfloat16"))
+    remat: bool = False
+
+    learning_rate: float = key(default=0.001, low=0)
+    momentum: float = key(default=0.9, low=0, high=1)
+    decay: float = key(default=0.0001, low=0)
+    adam: bool = False
+    b1: float = key(default=0.9, name="B1", low=0, high=1)
+    b2: float = key(default=0.999, name="B2", low=0, high=1)
+    eps: float | None = key(default=None, low=0)
+    clip: float = key(default=0.0, low=0, only=PJREDDIE)
+    ema_alpha: float = key(default=0.0, low=0, high=1, only=ALEXEYAB)
+
+    max_batches: int = key(default=0, low=0)
+    policy: str = key(default="constant", choices=_POLICIES)
+    burn_in: int = key(default=0, low=0)
+    power: float = 4.0
+    step: int = key(default=1, low=1)
+    scale: float = 1.0
+    steps: tuple[int, ...] | None = None
+    scales: tuple[float, ...] | None = None
+    gamma: float = 1.0
+    learning_rate_min: float = key(default=0.00001, low=0, only=ALEXEYAB)
+    sgdr_cycle: int | None = key(default=None, low=1, only=ALEXEYAB)
+    sgdr_mult: int = key(default=2, low=1, only=ALEXEYAB)
+
+    flip: bool = key(default=True, only=ALEXEYAB)
+    hue: float = 0.0
+    saturation: float = key(default=1.0, low=0.01)
+    exposure: float = key(default=1.0, low=0.01)
+    angle: float = 0.0
+    aspect: float = key(default=1.0, low=0.01)
+    min_crop: int | None = key(default=None, low=1)
+    max_crop: int | None = key(default=None, low=1)
+    min_ratio: float | None = key(default=None, low=0.01, only=PJREDDIE)
+    max_ratio: float | None = key(default=None, low=0.01, only=PJREDDIE)
+    blur: int = key(default=0, low=0, high=limits.WINDOW, only=ALEXEYAB)
+    gaussian_noise: int = key(default=0, low=0, only=ALEXEYAB)
+    mixup: bool = key(default=False, only=ALEXEYAB)
+    cutmix: bool = key(default=False, only=ALEXEYAB)
+    mosaic: bool = key(default=False, only=ALEXEYAB)
+    mosaic_bound: bool = key(default=False, only=ALEXEYAB)
+    letter_box: bool = key(default=False, only=ALEXEYAB)
+    resize_step: int = key(default=32, low=1, only=ALEXEYAB)
+    label_smooth_eps: float = key(default=0.0, low=0, high=1, only=ALEXEYAB)
+    track: bool = key(default=False, only=ALEXEYAB)
+    augment_speed: int = key(default=2, low=1, only=ALEXEYAB)
+    contrastive: bool = key(default=False, only=ALEXEYAB)
+    contrastive_jit_flip: bool = key(default=False, only=ALEXEYAB)
+    contrastive_color: bool = key(default=False, only=ALEXEYAB)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(self.input_shape) < 1:
+            raise self.fault("[net] needs width, height and channels, or else inputs")
+        if self.policy == "steps" and not (self.steps and self.scales and len(self.steps) == len(self.scales)):
+            raise self.fault("policy=steps needs steps= and scales= with equally many numbers", "scales")
+
+    @property
+    def input_shape(self) -> Shape:
+        return (self.height, self.width, self.channels) if self.height or self.width else (self.inputs,)
+
+    @property
+    def mini_batch(self) -> int:
+        """The images, or sequences, in one subdivision."""
+        return max(self.batch // self.subdivisions, 1)
+
+    @property
+    def whole_batch(self) -> int:
+        """The images, or sequences, in one iteration."""
+        return self.mini_batch * min(self.subdivisions, self.batch)
+
+    @property
+    def images_per_iteration(self) -> int:
+        return self.whole_batch * self.time_steps

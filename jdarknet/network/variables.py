@@ -1,0 +1,77 @@
+"""The two pytrees that hold a network's arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdarknet.layers.base import Slot
+from jdarknet.network.graph import Network, Node
+from jdarknet.ops.arrays import Array, namespace
+
+Params = dict[str, dict[str, Array]]  # by layer, then by name
+State = dict[str, Any]  # likewise, and "seen"
+
+
+def assemble(net: Network, value: Callable[[Node, str, Slot], Array], seen: int) -> tuple[Params, State]:
+    """Builds both trees, asking for each array in the order of the weights file."""
+    params: Params = {}
+    state = with_images_seen({}, seen)
+    for node in net.nodes:
+        for name, slot in node.slots.items():
+            (params if slot.trained else state).setdefault(node.name, {})[name] = value(node, name, slot)
+    return params, state
+
+
+def lookup(params: Params, state: State, node: Node, name: str) -> Array:
+    return (params if node.slots[name].trained else state)[node.name][name]
+
+
+def init(net: Network, key: Array) -> tuple[Params, State]:
+    """Fresh parameters and state.
+
+    Returns:
+        params, which gradients change, and state: rolling statistics and the count of images seen.
+    """
+    # One draw for each kind of noise: a draw for each layer would compile once for every shape.
+    normal_key, uniform_key = jax.random.split(key)
+    slots = [slot for node in net.nodes for slot in node.slots.values() if slot.spread]
+    counts = {kind: sum(slot.size for slot in slots if slot.noise == kind) for kind in ("normal", "uniform")}
+    noise: dict[str, Array] = {}
+    if counts["normal"]:
+        noise["normal"] = jax.random.normal(normal_key, (counts["normal"],), jnp.float32)
+    if counts["uniform"]:
+        noise["uniform"] = jax.random.uniform(uniform_key, (counts["uniform"],), jnp.float32, -1, 1)
+    if not any(isinstance(array, jax.core.Tracer) for array in noise.values()):
+        noise = jax.device_get(noise)
+
+    def value(node: Node, name: str, slot: Slot) -> Array:
+        if not slot.spread:
+            return np.full(slot.shape, slot.mean, np.float32)
+        counts[slot.noise] -= slot.size
+        start = counts[slot.noise]
+        return slot.mean + slot.spread * noise[slot.noise][start : start + slot.size].reshape(slot.shape)
+
+    return jax.device_put(assemble(net, value, seen=0))
+
+
+def images_seen(state: State) -> int:
+    """How many images the network has been trained on."""
+    high, low = np.asarray(state["seen"]).tolist()
+    return high << 32 | low
+
+
+def with_images_seen(state: State, seen: int) -> State:
+    return {**state, "seen": np.array(divmod(seen, 1 << 32), np.uint32)}  # two words: JAX has 32 bits by default
+
+
+def advance(seen: Array, images: int) -> Array:
+    low = seen[1] + np.uint32(images)
+    return namespace(seen).stack([seen[0] + (low < seen[1]).astype(np.uint32), low])
+
+
+def approximately(seen: Array) -> Array:
+    """The count as a float32."""
+    return seen[0].astype(np.float32) * 2.0**32 + seen[1].astype(np.float32)

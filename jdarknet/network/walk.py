@@ -1,0 +1,175 @@
+"""The one walk over the graph, which inference and training share."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jdarknet import ops
+from jdarknet.formats.errors import DarknetError
+from jdarknet.layers.base import Loss, Scope, Shape
+from jdarknet.network.graph import INPUT, Network, Node
+from jdarknet.network.variables import Params, State, advance, approximately
+from jdarknet.ops import bits
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.resampling import reinterpret
+
+Carry = dict[str, Any]  # the hidden state of each recurrent layer
+
+
+class Pass(NamedTuple):
+    outputs: tuple[Array, ...]
+    state: State
+    carry: Carry
+    loss: Array  # per image; None without a truth
+
+
+class _Flow(NamedTuple):
+    """What is handed from layer to layer."""
+
+    values: dict[int, Array]
+    state: State
+    carry: Carry
+    costs: list[Array]
+
+
+def walk(
+    net: Network,
+    params: Params,
+    state: State,
+    x: Array,
+    *,
+    train: bool = False,
+    key: Array = None,
+    truth: Array = None,
+    carry: Carry | None = None,
+    layers: Sequence[int] | None = None,
+    packed: bool = False,
+) -> Pass:
+    """Runs the layers in order. With `packed`, xnor layers work on bits; their weights must be NumPy arrays."""
+    x, nodes = _checked_input(net, x)
+    leading = x.shape[: 1 + net.is_recurrent]
+    if truth is not None and truth.shape[: len(leading)] != leading:
+        raise ValueError(f"the truth has shape {truth.shape}, but the input's leading axes are {leading}")
+    if net.is_recurrent:
+        x, truth = jax.tree.map(lambda array: lax.collapse(array, 0, 2), (x, truth))
+    if train:
+        state = {**state, "seen": advance(state["seen"], x.shape[0])}
+    wanted = net.heads if layers is None else [range(len(nodes))[index] for index in layers]
+    shared = Scope(
+        params={},
+        state={},
+        dialect=net.rules,
+        binarizer=net.binarizer,
+        input_size=x.shape[1:3],
+        layers=(),
+        time_steps=net.settings.time_steps,
+        train=train,
+        packed=packed and net.binarizer == ops.Binarizer(),
+        key=key,
+        truth=None if truth is None else jnp.asarray(truth, jnp.float32),
+        seen=approximately(state["seen"]),
+        steps=leading[0] if net.is_recurrent else 1,
+    )
+    as_bits = _only_signs_read(nodes, wanted) if shared.packed else set()
+    frozen_until = net.frozen_until if train else [0] * len(nodes)
+
+    def run(indices: range, flow: _Flow) -> _Flow:
+        values, state, carry, costs = (type(part)(part) for part in flow)
+        for index in indices:
+            node = nodes[index]
+            scope = dataclasses.replace(
+                shared,
+                params=_thawed(net, params.get(node.name, {}), frozen_until[index], shared.seen),
+                state=dict(state.get(node.name, {})),
+                layers=tuple(net.layers[source] for source in node.sources),
+                train=train and not (node.name in state and net.is_idle(index)),
+                key=None if key is None else functools.partial(jax.random.fold_in, key, index),
+                carry=carry.get(node.name),
+            )
+            y = _run_layer(net, node, scope, values, costs)
+            values[index] = bits.pack(y >= 0) if index in as_bits and y.dtype != jnp.uint32 else y
+            if scope.state:
+                state[node.name] = scope.state
+            if scope.carry is not None:
+                carry[node.name] = scope.carry
+        needed = {*wanted, *(source for node in nodes[indices.stop :] for source in node.sources)}
+        return _Flow({index: y for index, y in values.items() if index in needed}, state, carry, costs)
+
+    # Rematerialising in √n stretches keeps only their ends, and one stretch at a time, for the backward pass.
+    remat = train and net.settings.remat
+    stretch = math.isqrt(len(nodes)) if remat else len(nodes)
+    flow = _Flow({INPUT: x}, state, carry or {}, [])
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        for start in range(0, len(nodes), stretch):
+            part = functools.partial(run, range(len(nodes))[start : start + stretch])
+            flow = (jax.checkpoint(part) if remat else part)(flow)
+    outputs = tuple(flow.values[i].reshape(*leading, *nodes[i].shape).astype(_wide(x)) for i in wanted)
+    return Pass(outputs, flow.state, flow.carry, _mean_cost(flow.costs, x.shape[0]) if flow.costs else None)
+
+
+def _run_layer(net: Network, node: Node, scope: Scope, values: dict[int, Array], costs: list[Array]) -> Array:
+    layer = node.layer
+    inputs = [
+        x if (x := values[source]).dtype == jnp.uint32 else reinterpret(x, shape)
+        for source, shape in zip(node.sources, node.inputs)
+    ]
+    if isinstance(layer, Loss):
+        inputs = [x.astype(_wide(x)) for x in inputs]
+    elif net.settings.precision == "bfloat16" and not scope.packed:
+        inputs = [x.astype(jnp.bfloat16) for x in inputs]
+    with jax.named_scope(node.name):
+        y = layer(scope, *inputs)
+        if isinstance(layer, Loss) and scope.truth is not None:
+            costs.append(layer.cost(scope, y, *inputs))
+    if scope.train:
+        values[node.sources[0]] = layer.guard(scope, values[node.sources[0]])
+    return lax.stop_gradient(y) if layer.onlyforward and scope.train else y
+
+
+def _wide(x: Array) -> Any:
+    return jnp.float64 if x.dtype == jnp.float64 else jnp.float32
+
+
+def _checked_input(net: Network, x: Array) -> tuple[Array, tuple[Node, ...]]:
+    x, expected, leading = jnp.asarray(x), net.settings.input_shape, 1 + net.is_recurrent
+    shape: Shape = x.shape[leading:]
+    if len(shape) != len(expected) or shape[-1] != expected[-1]:
+        layout = ["T"] * net.is_recurrent + ["B"] + ["H", "W"] * (len(expected) == 3) + [str(expected[-1])]
+        raise ValueError(f"x must have shape [{', '.join(layout)}], not {x.shape}")
+    nodes = net.nodes if shape == expected else net.nodes_for(shape)
+    if any(a.slots != b.slots for a, b in zip(nodes, net.nodes)):
+        raise DarknetError(f"this network is not fully convolutional: it takes {expected}, not {shape}")
+    return (x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(_wide(x))), nodes
+
+
+def _thawed(net: Network, params: dict[str, Array], first_iteration: float, seen: Array) -> dict[str, Array]:
+    """The same values, which take a gradient from `first_iteration` on."""
+    if first_iteration == math.inf:
+        return lax.stop_gradient(params)
+    if not first_iteration:
+        return params
+    # An iteration's images are counted as they go by, so its first subdivision is just past the previous one's end.
+    live = seen > (first_iteration - 1) * net.settings.images_per_iteration
+    return {name: jnp.where(live, array, lax.stop_gradient(array)) for name, array in params.items()}
+
+
+def _only_signs_read(nodes: Sequence[Node], wanted: Sequence[int]) -> set[int]:
+    """The layers whose output is a map that reaches nothing but xnor layers, perhaps through maxpools."""
+    chosen = {index for index, node in enumerate(nodes) if len(node.shape) == 3 and index not in wanted}
+    for index, node in reversed(list(enumerate(nodes))):
+        signs = node.layer.signs()
+        if not (signs == "reads" or (signs == "passes" and index in chosen)):
+            chosen -= set(node.sources)
+    return chosen
+
+
+def _mean_cost(costs: list[Array], images: int) -> Array:
+    """Darknet prints the mean of the layers' costs, and follows the sum of their gradients."""
+    total = functools.reduce(jnp.add, costs) / images
+    return ops.with_delta(total, total / len(costs), -jnp.ones_like(total))

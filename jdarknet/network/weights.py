@@ -1,0 +1,161 @@
+"""A network's arrays, to and from .weights files."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.files import PathLike
+from jdarknet.formats.packed import is_packed
+from jdarknet.formats.weights import Version, WeightsFile, read_weights, write_weights
+from jdarknet.layers.affine import ROLLING_BATCHES
+from jdarknet.layers.base import Slot
+from jdarknet.layers.dialect import dialect_of
+from jdarknet.network.cfg import Overrides, read_specs
+from jdarknet.network.graph import Network, Node, fork_of
+from jdarknet.network.packing import unpack
+from jdarknet.network.variables import Params, State, assemble, images_seen, init, lookup
+from jdarknet.ops.arrays import Array
+
+_STATISTICS = ("scales", "rolling_mean", "rolling_variance", "rolling_batches")
+
+
+def _file_axes(slot: Slot, version: Version) -> tuple[int, ...]:
+    return (version.transposed and slot.old_file_axes) or slot.file_axes or tuple(range(len(slot.shape)))
+
+
+class _Reader:
+    """Takes arrays from a file in order, as views."""
+
+    def __init__(self, file: WeightsFile) -> None:
+        self.floats, self.version = file.floats, file.version
+
+    def take(self, slot: Slot) -> np.ndarray:
+        if slot.role == "counter":
+            return np.array(ROLLING_BATCHES, np.float32)  # loaded statistics are warm
+        axes = _file_axes(slot, self.version)
+        stored, self.floats = self.floats[: slot.size], self.floats[slot.size :]
+        return stored.reshape([slot.shape[axis] for axis in axes]).transpose(np.argsort(axes))
+
+
+def _expected_size(net: Network, file: WeightsFile) -> int:
+    return file.version.header.size + 4 * net.floats
+
+
+def _misfit(net: Network, path: PathLike, file: WeightsFile) -> DarknetError:
+    expected = _expected_size(net, file)
+    cause = "cut short, a backbone, or" if file.size < expected else "too long, or"
+    return DarknetError(
+        f"{path}: has {file.size:,} bytes ({file.floats.size:,} floats), but the cfg needs {expected:,} bytes "
+        f"({net.floats:,} floats): it is {cause} for another cfg"
+    )
+
+
+def network_for(cfg: PathLike, file: WeightsFile, dialect: str | None, overrides: Overrides | None) -> Network:
+    """Reads a cfg in the dialect asked for, else that of its keys, else that of a complete file's header."""
+    settings, layers = read_specs(cfg, overrides)
+    implied = fork_of([settings, *layers]) or dialect_of(file.version)
+    net = Network(settings, layers, dialect or implied.name)
+    if file.size != _expected_size(net, file):
+        return Network(settings, layers, dialect or "")
+    return dataclasses.replace(net, version=file.version) if net.rules == implied else net
+
+
+def load_on_host(
+    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
+) -> tuple[Network, Params, State]:
+    """`load`, with NumPy arrays."""
+    if is_packed(weights):
+        return unpack(cfg, weights, dialect, overrides)
+    file = read_weights(weights)
+    net = network_for(cfg, file, dialect, overrides)
+    if file.size != _expected_size(net, file):
+        raise _misfit(net, weights, file)
+    reader = _Reader(file)
+    return net, *assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
+
+
+def load(
+    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
+) -> tuple[Network, Params, State]:
+    """Reads a cfg and a .weights or packed file, which must fill the network exactly.
+
+    `dialect` and `overrides` are as for `load_cfg`, except that the file's header decides where the cfg does not.
+    """
+    net, *arrays = load_on_host(cfg, weights, dialect, overrides)
+    return net, *jax.device_put(arrays)
+
+
+def save_weights(net: Network, params: Params, state: State, path: PathLike) -> None:
+    """Writes a .weights file that Darknet reads, and that loads again in the same dialect."""
+    seen, version = images_seen(state), net.version or net.rules.version
+    if seen >> 32 and version.header.size < net.rules.version.header.size:
+        version = net.rules.version
+
+    def arrays() -> Iterator[np.ndarray]:
+        for node in net.nodes:
+            for name, slot in node.slots.items():
+                array = np.asarray(lookup(params, state, node, name))
+                if array.shape != slot.shape:
+                    raise ValueError(f"{node.name} {name} has shape {array.shape}; the network needs {slot.shape}")
+                if slot.role != "counter":
+                    yield array.transpose(_file_axes(slot, version))
+
+    write_weights(path, version, seen, arrays())
+
+
+class Backbone(NamedTuple):
+    params: Params
+    state: State
+    filled: list[int]  # the layers that were loaded
+
+
+def load_backbone(net: Network, weights: PathLike, key: Array, source: Network | None = None) -> Backbone:
+    """Fills what a weights file can, and initialises the rest.
+
+    Args:
+        net: the network to fill. Its `dontload` and `dontloadscales` are honoured.
+        weights: a complete file, or one that ends between two layers, such as yolov4-tiny.conv.29.
+        key: for the layers left over.
+        source: the network that the file was written for, if it is another. Every layer that has the same place
+            and shapes in both is kept, and the count of images seen starts again.
+    """
+    if is_packed(weights):
+        raise DarknetError(f"{weights}: a packed file has lost the real weights, and cannot be trained further")
+    file = read_weights(weights)
+    found = _leading_layers(source or net, weights, file)
+    filled = [
+        index
+        for index, (ours, theirs) in enumerate(zip(net.nodes, (source or net).nodes))
+        if ours.name in found and not ours.layer.dontload and _shapes(ours) == _shapes(theirs)
+    ]
+    kept, fresh = {net.nodes[index].name for index in filled}, init(net, key)
+
+    def value(node: Node, name: str, slot: Slot) -> Array:
+        return found[node.name][name] if node.name in kept and name in found[node.name] else lookup(*fresh, node, name)
+
+    params, state = jax.device_put(assemble(net, value, 0 if source else file.seen))
+    return Backbone(params, state, filled)
+
+
+def _shapes(node: Node) -> dict[str, tuple[int, ...]]:
+    return {name: slot.shape for name, slot in node.slots.items()}
+
+
+def _leading_layers(net: Network, path: PathLike, file: WeightsFile) -> dict[str, dict[str, np.ndarray]]:
+    """The arrays of the layers that the file reaches. As in Darknet, what is not loaded takes no bytes."""
+    reader, found, skipped = _Reader(file), {}, False
+    for node in net.nodes:
+        skip = _STATISTICS if node.layer.dontloadscales else ()
+        slots = {} if node.layer.dontload else {name: slot for name, slot in node.slots.items() if name not in skip}
+        skipped |= slots != node.slots
+        if slots and sum(slot.size for slot in slots.values() if slot.role != "counter") > reader.floats.size:
+            break
+        if slots:
+            found[node.name] = {name: reader.take(slot) for name, slot in slots.items()}
+    if not found or (file.size - file.version.header.size) % 4 or (reader.floats.size and not skipped):
+        raise DarknetError(f"{_misfit(net, path, file)}. To keep the layers that fit, name its cfg with -weights_cfg")
+    return found

@@ -1,0 +1,1 @@
+"""Ways to compute one convolution. Each takes NHWC input, HWIO weights and a `Window`."""

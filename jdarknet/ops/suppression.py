@@ -1,0 +1,72 @@
+"""Non-maximum suppression, on the host: how many boxes there are depends on the picture."""
+
+import numpy as np
+
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.boxes import box_iou
+
+_BLOCK = 1024  # boxes settled at a time, which bounds the memory that pairs take
+
+
+def nms(
+    boxes: Array,
+    scores: Array,
+    classes: Array | None = None,
+    thresh: float = 0.45,
+    kind: str = "iou",
+    beta: float = 0.6,
+) -> np.ndarray:
+    """Greedy suppression within each class: a box goes if a better one that stays overlaps it by more than `thresh`.
+
+    Args:
+        boxes: [N, 4] of (cx, cy, w, h).
+        scores: [N].
+        classes: [N] integers; one class by default.
+        thresh: the overlap that is allowed.
+        kind: the measure of overlap, as for `box_iou`.
+        beta: its exponent.
+
+    Returns:
+        The indices of the boxes that stay, best first.
+    """
+    boxes, order = np.asarray(boxes, np.float32), np.argsort(-np.asarray(scores), kind="stable")
+    classes = np.zeros(len(boxes), int) if classes is None else np.asarray(classes)
+    queue = order[np.argsort(classes[order], kind="stable")]
+    stays = np.zeros(len(boxes), bool)
+
+    def conflicts(better: np.ndarray, worse: np.ndarray, after: bool) -> tuple[np.ndarray, np.ndarray]:
+        i, j = _neighbours(boxes[better], classes[better], boxes[worse], classes[worse], thresh)
+        if after:
+            i, j = i[i < j], j[i < j]
+        overlapping = box_iou(boxes[better[i]], boxes[worse[j]], kind, beta) > thresh
+        return i[overlapping], j[overlapping]
+
+    while len(queue):
+        block, queue = queue[:_BLOCK], queue[_BLOCK:]
+        better, worse = conflicts(block, block, after=True)
+        # Each round settles at least the best box in doubt, and the fixed point is the greedy result.
+        kept, previous = np.ones(len(block), bool), None
+        while not np.array_equal(kept, previous):  # type: ignore[arg-type]
+            previous, kept = kept, np.bincount(worse[kept[better]], minlength=len(block)) == 0
+        stays[block[kept]] = True
+        if rest := np.searchsorted(classes[queue], classes[block[-1]], side="right"):
+            queue = np.delete(queue, conflicts(block[kept], queue[:rest], after=False)[1])
+    return order[stays[order]]
+
+
+def _neighbours(
+    a: np.ndarray, a_classes: np.ndarray, b: np.ndarray, b_classes: np.ndarray, thresh: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Index pairs of one class whose centres are close enough, horizontally, for an IoU above `thresh`."""
+    # The two share more than `thresh` of the wider one's width, which bounds their distance.
+    reach = a[:, 2].astype(float) * (1 - thresh) * max(1, 0.5 / max(thresh, 1e-9)) * 1.001
+
+    def position(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return 4 * classes + np.arctan(np.nan_to_num(x.astype(float)))  # orders by class, then by x
+
+    places = position(b[:, 0], b_classes)
+    order = np.argsort(places)
+    first = np.searchsorted(places[order], position(a[:, 0] - reach, a_classes), side="left")
+    counts = np.maximum(np.searchsorted(places[order], position(a[:, 0] + reach, a_classes), side="right") - first, 0)
+    i = np.repeat(np.arange(len(a)), counts)
+    return i, order[np.arange(len(i)) + np.repeat(first - (np.cumsum(counts) - counts), counts)]

@@ -1,0 +1,56 @@
+"""The platform that lowerings are chosen for, and how programs are compiled for it."""
+
+import contextlib
+import ctypes
+import functools
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_target = jax.make_user_context(None)
+
+
+def lowering_for(name: str) -> contextlib.AbstractContextManager:
+    """Chooses lowerings for another platform than JAX's default one, as when exporting.
+
+    Every lowering is correct everywhere. "cpu" has its own; any other name gives XLA's plain operations.
+
+    Example:
+        with jd.ops.lowering_for("cuda"):
+            exported = jax.export.export(jax.jit(f), platforms=["cuda"])(x)
+    """
+    return _target(name)
+
+
+def on_cpu() -> bool:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (_target.value or getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stops glibc from handing XLA's scratch memory back after every call, to be faulted in again by the next.
+
+    Those page faults cost as much as the arithmetic of a training step.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for option, value in (trim_threshold, -1), (mmap_max, 0), (arena_max, 1):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def tuned_jit(function: Callable, **options: Any) -> Callable:
+    """`jax.jit` with the compiler options that suit these networks, which JAX allows on an outermost jit only."""
+    outermost = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+    nested = jax.jit(function, **options)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        if not on_cpu() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+            return nested(*args)
+        keep_freed_memory()
+        return outermost(*args)
+
+    return call

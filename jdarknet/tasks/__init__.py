@@ -1,0 +1,1 @@
+"""Whole jobs built on a network: detecting, classifying, text, export."""

@@ -1,0 +1,1 @@
+"""The schedule, the update rule, the step, and the loop around them."""

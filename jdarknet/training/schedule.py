@@ -1,0 +1,63 @@
+"""Darknet's learning-rate policies."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdarknet.network.graph import Network
+from jdarknet.network.settings import Settings
+from jdarknet.ops.arrays import Array
+
+
+def _steps(settings: Settings, i: Array) -> Array:
+    # Darknet stops at the first step that is still ahead, even if a later one has passed.
+    reached = i[None] >= np.maximum.accumulate(np.float32(settings.steps))
+    return jnp.where(reached, np.float32(settings.scales), 1).prod()
+
+
+def _sgdr(settings: Settings, i: Array) -> Array:
+    first, growth = settings.sgdr_cycle or max(settings.max_batches, 1), settings.sgdr_mult
+    if growth == 1:
+        progress = i / first - jnp.maximum(jnp.ceil(i / first) - 1, 0)
+    else:
+        lengths = np.float32([first * growth**n for n in range(32) if n == 0 or first * growth ** (n - 1) < 2**32])
+        cycle = (i[None] > lengths.cumsum()).sum()
+        progress = (i - jnp.asarray(lengths.cumsum() - lengths)[cycle]) / jnp.asarray(lengths)[cycle]
+    floor = settings.learning_rate_min / (settings.learning_rate or 1)
+    return floor + (1 - floor) * (1 + jnp.cos(jnp.pi * progress)) / 2
+
+
+def _random(settings: Settings, i: Array) -> Array:
+    return jax.random.uniform(jax.random.fold_in(jax.random.key(0), i.astype(jnp.uint32))) ** settings.power
+
+
+# The factor on the learning rate at iteration i.
+_POLICIES: dict[str, Callable[[Settings, Array], Array]] = {
+    "constant": lambda s, i: jnp.ones_like(i),
+    "step": lambda s, i: s.scale ** (i // s.step),
+    "steps": _steps,
+    "exp": lambda s, i: s.gamma**i,
+    "poly": lambda s, i: jnp.maximum(1 - i / max(s.max_batches, 1), 0) ** s.power,
+    "sigmoid": lambda s, i: jax.nn.sigmoid(s.gamma * (s.step - i)),
+    "random": _random,
+    "sgdr": _sgdr,
+}
+
+
+def schedule(net: Network) -> Callable[[Array], Array]:
+    """The learning rate as a function of Darknet's iteration number, which is 1 for the first update.
+
+    While i < burn_in the rate is learning_rate·(i/burn_in)^power; then the cfg's policy takes over.
+    """
+    settings = net.settings
+
+    def rate(iteration: Array) -> Array:
+        i = jnp.asarray(iteration, jnp.float32)
+        warming = (i / max(settings.burn_in, 1)) ** settings.power
+        return settings.learning_rate * jnp.where(
+            i < settings.burn_in, warming, _POLICIES[settings.policy](settings, i)
+        )
+
+    return rate
