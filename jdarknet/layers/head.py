@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdarknet import ops
+from jdarknet.formats.errors import warn
 from jdarknet.formats.tree import ClassMap
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
@@ -39,9 +40,8 @@ class Truths(NamedTuple):
 class Decoding(NamedTuple):
     input_size: Shape
     dialect: Dialect
-    thresh: float = 0.25  # the score below which a detection will be dropped
-    hier: float = 0.5  # the probability down to which a class hierarchy is followed
-    class_map: ClassMap | None = None  # score these classes of a hierarchy instead
+    thresh: float  # the score below which a detection will be dropped
+    hier: float | None  # the probability down to which a class hierarchy is followed; None scores every class
 
 
 class Grid(NamedTuple):
@@ -146,10 +146,13 @@ class AnchorHead(DetectionHead):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.anchors and len(self.anchors) != 2 * self.num:
-            raise self.fault(
+            fault = self.fault(
                 f"anchors has {len(self.anchors)} numbers, but num={self.num} needs {2 * self.num}", "anchors"
             )
+            if len(self.anchors) < 2 * self.num or len(self.anchors) % 2:
+                raise fault
+            warn(f"{fault}; the rest are not used")
 
     @property
     def anchor_sizes(self) -> np.ndarray:
-        return np.array(self.anchors or [0.5] * 2 * self.num, np.float32).reshape(-1, 2)
+        return np.array(self.anchors or [0.5] * 2 * self.num, np.float32).reshape(-1, 2)[: self.num]

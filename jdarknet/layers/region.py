@@ -77,8 +77,8 @@ class Region(AnchorHead):
         if not self.tree:
             return boxes, objectness * classes
         classes = hierarchy.absolute(classes, self.tree)
-        if decoding.class_map:
-            return boxes, objectness * classes[..., np.array(decoding.class_map.classes)]
+        if decoding.hier is None:
+            return boxes, objectness * classes
         if decoding.dialect.tree_descends:
             passed, scores = hierarchy.descend(classes, self.tree, decoding.hier), objectness
         else:

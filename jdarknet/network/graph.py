@@ -13,11 +13,13 @@ import jax
 from jdarknet import ops
 from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.tree import Tree
 from jdarknet.formats.weights import Version
 from jdarknet.layers.base import Layer, Shape, SizeMismatch, Slot
 from jdarknet.layers.dialect import ALEXEYAB, DIALECTS, Dialect
 from jdarknet.layers.head import DetectionHead
 from jdarknet.layers.keys import Spec
+from jdarknet.layers.softmax import Softmax
 from jdarknet.network.settings import Settings
 
 INPUT = -1  # the index that stands for the network's input
@@ -97,6 +99,10 @@ class Network:
     @property
     def detection_heads(self) -> list[DetectionHead]:
         return [layer for layer in self.layers if isinstance(layer, DetectionHead)]
+
+    @property
+    def class_tree(self) -> Tree | None:
+        return next((layer.tree for layer in self.layers if isinstance(layer, Softmax)), None)
 
     @property
     def is_recurrent(self) -> bool:

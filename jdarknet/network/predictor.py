@@ -3,7 +3,7 @@
 import concurrent.futures
 import functools
 import math
-import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,14 +14,15 @@ from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import on_cpu, tuned_jit
+from jdarknet.ops.target import cores, on_cpu, tuned_jit
 
 _SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 
 
-def on_host(tree: Any) -> Any:
-    """NumPy copies. While tracing, layers fold, transform and pack these there and then; see `ops.arrays`."""
-    return jax.tree.map(lambda array: np.array(array, order="C"), tree)
+def inference(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
+    """The forward pass over NumPy copies of the arrays, which layers fold, transform and pack while it is traced."""
+    params, state = jax.tree.map(lambda array: np.array(array, order="C"), (params, state))
+    return lambda x: walk(net, params, state, x, packed=packed and on_cpu()).outputs
 
 
 def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
@@ -29,17 +30,26 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
 
     @functools.cache
     def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
-        traced, output = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct(shape, dtype))
+        example = jax.ShapeDtypeStruct(shape, dtype)
+        traced, output = jax.make_jaxpr(function, return_shape=True)(example)
         tree, jaxpr = jax.tree.structure(output), traced.jaxpr
-        with jax.ensure_compile_time_eval():
-            constants = jax.device_put(traced.consts)
+        constants = jax.device_put(traced.consts)
 
         def predict(constants: list[Array], x: Array) -> Any:
             return tree.unflatten(jax.core.eval_jaxpr(jaxpr, constants, x))
 
-        return functools.partial(tuned_jit(predict), constants)
+        return functools.partial(tuned_jit(predict).lower(constants, example).compile(), constants)
 
-    return lambda x: program(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))(x)
+    lock = threading.Lock()  # threads that meet a new shape together compile it once
+
+    def call(x: Array) -> Any:
+        if isinstance(x, jax.core.Tracer):
+            return function(x)
+        with lock:
+            compiled = program(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))
+        return compiled(x)
+
+    return call
 
 
 def slice_size(net: Network) -> int:
@@ -51,7 +61,7 @@ def slice_size(net: Network) -> int:
 
 @functools.cache
 def _workers() -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    return concurrent.futures.ThreadPoolExecutor(cores())
 
 
 def predictor(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
@@ -63,9 +73,7 @@ def predictor(net: Network, params: Params, state: State, packed: bool = True) -
     Example:
         outputs = jd.predictor(net, params, state)(images)
     """
-    params, state = on_host((params, state))
-    run = specialize(lambda x: walk(net, params, state, x, packed=packed and on_cpu()).outputs)
-    size = slice_size(net)
+    run, size = specialize(inference(net, params, state, packed)), slice_size(net)
 
     def predict(x: Array) -> tuple[Array, ...]:
         if not on_cpu() or net.is_recurrent or isinstance(x, jax.core.Tracer) or len(x) <= size or x.ndim < 2:
@@ -73,11 +81,8 @@ def predictor(net: Network, params: Params, state: State, packed: bool = True) -
         images = np.asarray(x)
         # The last slice overlaps the one before it, so that all have one shape.
         starts = [min(start, len(x) - size) for start in range(0, len(x), size)]
-        first = run(images[:size])  # compiles, if need be, before the threads start
-        parts = [first, *_workers().map(lambda start: jax.device_get(run(images[start : start + size])), starts[1:])]
+        parts = list(_workers().map(lambda start: jax.device_get(run(images[start : start + size])), starts))
         fresh = [slice(None)] * (len(parts) - 1) + [slice(-len(x) % size, None)]
-        return tuple(
-            jax.device_put(np.concatenate([np.asarray(y)[rows] for y, rows in zip(ys, fresh)])) for ys in zip(*parts)
-        )
+        return tuple(jax.device_put(np.concatenate([y[rows] for y, rows in zip(ys, fresh)])) for ys in zip(*parts))
 
     return predict

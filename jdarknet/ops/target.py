@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -41,16 +42,25 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def tuned_jit(function: Callable, **options: Any) -> Callable:
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class tuned_jit:
     """`jax.jit` with the compiler options that suit these networks, which JAX allows on an outermost jit only."""
-    outermost = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
-    nested = jax.jit(function, **options)
 
-    @functools.wraps(function)
-    def call(*args: Any) -> Any:
+    def __init__(self, function: Callable, **options: Any) -> None:
+        self._tuned = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+        self._plain = jax.jit(function, **options)
+
+    def _choose(self, args: tuple) -> Any:
         if not on_cpu() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
-            return nested(*args)
+            return self._plain
         keep_freed_memory()
-        return outermost(*args)
+        return self._tuned
 
-    return call
+    def __call__(self, *args: Any) -> Any:
+        return self._choose(args)(*args)
+
+    def lower(self, *args: Any) -> jax.stages.Lowered:
+        return self._choose(args).lower(*args)

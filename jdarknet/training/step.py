@@ -1,6 +1,7 @@
 """One Darknet iteration as one compiled program."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import chex
@@ -66,9 +67,16 @@ def start_training(
         average = params if settings.ema_alpha else None
         return jax.tree.map(jnp.copy, Run(params, state, opt_state, jnp.array(done, jnp.int32), average, tx, mesh))
 
-    if mesh is None:
-        return jax.jit(start)(params, state)
-    return jax.jit(start, out_shardings=NamedSharding(mesh, PartitionSpec()))(*jax.device_get((params, state)))
+    run = jax.jit(start)(params, state)
+    return run if mesh is None or isinstance(run.iteration, jax.core.Tracer) else placed(jax.device_get(run))
+
+
+def placed(run: Run) -> Run:
+    """Moves a run from the host to its devices, each of which holds all of it."""
+    if run.mesh is None:
+        return jax.device_put(run)
+    everywhere = NamedSharding(run.mesh, PartitionSpec())
+    return jax.tree.map(lambda array: jax.make_array_from_process_local_data(everywhere, array), run)
 
 
 def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None) -> tuple[Run, dict[str, Array]]:
@@ -86,6 +94,11 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
         "flipped", the share of binary weights that changed sign.
     """
     return _step(net, run, x, truth, key)
+
+
+def compile_step(net: Network, run: Run, x: Array, truth: Array, key: Array) -> jax.stages.Compiled:
+    """`train_step` for these shapes, without its first argument."""
+    return tuned_jit(functools.partial(_iterate, net), donate_argnums=0).lower(run, x, truth, key).compile()
 
 
 def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:

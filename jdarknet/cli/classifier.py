@@ -1,0 +1,38 @@
+"""`classifier predict` and `classifier valid`."""
+
+import argparse
+import sys
+
+import numpy as np
+
+from jdarknet.cli.inputs import load_model, process
+from jdarknet.cli.progress import tracked
+from jdarknet.data.classification_set import read_classification_set
+from jdarknet.formats.datafile import read_data
+from jdarknet.formats.errors import raise_all
+from jdarknet.tasks.classify import class_labels, classifier, ranks
+
+
+def predict(arguments: argparse.Namespace) -> int:
+    data = read_data(arguments.data)
+    net, params, state = load_model(arguments)
+    names, top = class_labels(net, data, "names", "labels"), arguments.t or data.count("top") or 1
+    failures: list[str] = []
+    for _, _, scores in process(classifier(net, params, state), arguments.image, data.path.parent, failures):
+        for index in np.argsort(-scores, kind="stable")[:top]:
+            print(f"{names[index]}: {scores[index]:f}")
+    return 1 if failures else 0
+
+
+def valid(arguments: argparse.Namespace) -> None:
+    data = read_data(arguments.data)
+    net, params, state = load_model(arguments)
+    labels, top = class_labels(net, data, "labels", "names"), arguments.t or data.count("top") or 1
+    problems: list[str] = []
+    images = read_classification_set(data.file("valid", "train"), data.path.parent, labels, problems)
+    raise_all(problems)
+    first = within = 0
+    for index, rank in enumerate(tracked(ranks(net, params, state, images), len(images.images))):
+        first, within = first + (rank == 0), within + (rank < top)
+        if not sys.stdout.isatty() or index == len(images.images) - 1:
+            print(f"{index}: top 1: {first / (index + 1):f}, top {top}: {within / (index + 1):f}")

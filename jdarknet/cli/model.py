@@ -1,0 +1,77 @@
+"""Commands on a model's files: `summary`, `partial`, `export` and `pack`."""
+
+import argparse
+from pathlib import Path
+
+import jax
+
+from jdarknet.cli.inputs import load_model
+from jdarknet.formats.datafile import read_names
+from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.weights import read_weights
+from jdarknet.layers.base import Shape
+from jdarknet.network.cfg import first_layers, load_cfg
+from jdarknet.network.graph import Node
+from jdarknet.network.packing import save_packed
+from jdarknet.network.variables import with_images_seen
+from jdarknet.network.weights import load_backbone, network_for, save_weights
+
+
+def _size(shape: Shape) -> str:
+    return " x ".join(map(str, (shape[1], shape[0], shape[2]) if len(shape) == 3 else shape))
+
+
+def _details(index: int, node: Node) -> str:
+    given = node.layer.given()
+    words = [f"{given['size']}x{given['size']}/{given.get('stride', 1)}"] if "size" in given else []
+    words += [name for name in ("binary", "xnor") if given.get(name)] + [given.get("activation", "")]
+    if given.get("groups", 1) > 1:
+        words.append(f"groups {given['groups']}")
+    if node.sources != (index - 1,):
+        words.append("from " + ",".join(map(str, node.sources)))
+    return " ".join(filter(None, words))
+
+
+def summary(arguments: argparse.Namespace) -> None:
+    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
+    flops = [node.layer.flops(net.rules, *node.inputs) / 1e9 for node in net.nodes]
+    print(f"{'':4} {'layer':16}{'':28}{'input':>18}{'output':>20}{'BFLOPs':>9}")
+    for index, (node, count) in enumerate(zip(net.nodes, flops)):
+        shapes = f"{_size(node.inputs[0]):>18}{_size(node.shape):>20}"
+        print(
+            f"{index:4} {node.layer.sections[0]:16}{_details(index, node):28}{shapes}{f'{count:9.3f}' if count else ''}"
+        )
+    print(f"Total BFLOPS {sum(flops):.3f}")
+    print(f"{net.floats:,} floats in its weights file ({4 * net.floats / 1e6:.1f} MB); {net.dialect} dialect")
+
+
+def _output(arguments: argparse.Namespace) -> Path:
+    path = Path(arguments.out)
+    if path.resolve() in (Path(arguments.weights).resolve(), Path(arguments.cfg).resolve()):
+        raise DarknetError(f"{path} is an input of this command; name another file to write")
+    return path
+
+
+def partial(arguments: argparse.Namespace) -> None:
+    if not arguments.n.isdecimal():
+        raise DarknetError(f"N is the number of layers to keep, not {arguments.n!r}")
+    net = network_for(arguments.cfg, read_weights(arguments.weights), arguments.dialect, dict(arguments.set))
+    kept = first_layers(net, int(arguments.n))
+    params, state, filled = load_backbone(net, arguments.weights, jax.random.key(0))
+    if missing := [index for index, node in enumerate(kept.nodes) if node.slots and index not in filled]:
+        raise DarknetError(f"{arguments.weights}: has nothing for layer {missing[0]}")
+    save_weights(kept, params, with_images_seen(state, 0), _output(arguments))
+    print(f"Saving weights to {arguments.out}")
+
+
+def export(arguments: argparse.Namespace) -> None:
+    from jdarknet.tasks.export import export
+
+    names = read_names(arguments.names) if arguments.names else None
+    error = export(*load_model(arguments), _output(arguments), nms=arguments.nms, thresh=arguments.thresh, names=names)
+    print(f"Saved {arguments.out}; its outputs are within {error:.1e} of jdarknet's")
+
+
+def pack(arguments: argparse.Namespace) -> None:
+    save_packed(*load_model(arguments), path := _output(arguments))
+    print(f"Saved {path}: {path.stat().st_size:,} bytes, from {Path(arguments.weights).stat().st_size:,}")

@@ -1,0 +1,87 @@
+"""Images with one class each, from Darknet lists, a folder for each class, or IDX files."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jdarknet.data.images import ImageLike
+from jdarknet.data.lists import list_images, unreadable_images
+from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.idx import read_idx
+
+_IDX_IMAGES = r"images([-.])idx[34]"
+
+
+class ClassificationSet(NamedTuple):
+    images: Sequence[ImageLike]
+    classes: np.ndarray
+
+
+def _as_words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text))
+
+
+class _Labeller:
+    """Finds the class that a file's folder or name gives."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._indices = {label: index for index, label in enumerate(labels)}
+        self._lengths = sorted({len(label) for label in labels}, reverse=True)
+
+    def _within(self, text: str) -> set[str]:
+        """The labels in the text that are not just part of a longer one there. Whole words go before fragments."""
+        spans = [
+            (at, at + n) for n in self._lengths for at in range(len(text) - n + 1) if text[at : at + n] in self._indices
+        ]
+        spans = [(a, b) for a, b in spans if not any(c <= a and b <= d and d - c > b - a for c, d in spans)]
+        words = [(a, b) for a, b in spans if _breaks_at(text, a) and _breaks_at(text, b)]
+        return {text[a:b] for a, b in words or spans}
+
+    def __call__(self, path: Path) -> int:
+        folder = path.absolute().parent.name
+        if folder in self._indices:
+            return self._indices[folder]
+        in_folder = {label for label in self._within(folder) if f" {_as_words(label)} " in f" {_as_words(folder)} "}
+        found = self._within(path.stem) or in_folder
+        if len(found) == 1:
+            return self._indices[found.pop()]
+        if found:
+            raise DarknetError(f"{path}: its class is ambiguous: {' or '.join(sorted(found))}")
+        raise DarknetError(
+            f"{path}: neither its name nor its folder holds a label ({', '.join(self._labels[:5])}, ...)"
+        )
+
+
+def _breaks_at(text: str, at: int) -> bool:
+    pair = text[max(at - 1, 0) : at + 1]
+    return len(pair) < 2 or not (pair.isalpha() or pair.isdigit())
+
+
+def read_classification_set(
+    source: Path, data_folder: Path, labels: Sequence[str], problems: list[str], *, decode: bool = False
+) -> ClassificationSet:
+    """Reads a list, a folder, or an IDX file named like train-images-idx3-ubyte.gz with its labels file beside it.
+
+    Whatever is wrong is added to `problems`. With `decode`, that includes images that cannot be read.
+    """
+    if re.search(_IDX_IMAGES, source.name):
+        labels_file = source.with_name(re.sub(_IDX_IMAGES, r"labels\1idx1", source.name))
+        images, classes = read_idx(source), read_idx(labels_file)
+        if images.ndim < 3 or not images.size or classes.shape != images.shape[:1]:
+            raise DarknetError(f"{source}: has shape {images.shape}, and {labels_file} has {classes.shape}")
+        if classes.max() >= len(labels):
+            problems.append(f"{labels_file}: has class {classes.max()}, but there are only {len(labels)} labels")
+        return ClassificationSet(images, classes.astype(int))  # type: ignore[arg-type]
+    entries, labeller, found = list_images(source, data_folder, problems), _Labeller(labels), []
+    for path, where in entries:
+        try:
+            found.append(labeller(path))
+        except DarknetError as error:
+            problems.append(f"{where}{error}")
+    if decode:
+        problems += unreadable_images(entries)
+    return ClassificationSet([entry.path for entry in entries], np.array(found, int))

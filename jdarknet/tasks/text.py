@@ -1,0 +1,91 @@
+"""Language models over bytes: reading text, scoring it, and sampling more."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jdarknet.data.text_batches import one_hot
+from jdarknet.formats import limits
+from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.files import PathLike, read_bytes
+from jdarknet.network.functions import stream
+from jdarknet.network.graph import Network
+from jdarknet.network.variables import Params, State
+from jdarknet.ops.arrays import Array
+
+
+def _tokens(net: Network, text: bytes, source: object) -> np.ndarray:
+    size = net.settings.inputs
+    if (
+        not net.is_recurrent
+        or net.settings.input_shape != (size,)
+        or math.prod(net.nodes[-1].shape) != size
+        or size > 256
+    ):
+        raise DarknetError("a text model is recurrent, with inputs=256 or fewer and as many outputs")
+    tokens = np.frombuffer(text, np.uint8)
+    if tokens.max(initial=0) >= size:
+        at = int((tokens >= size).argmax())
+        line = text.count(b"\n", 0, at) + 1
+        raise DarknetError(f"{source}:{line}: byte {tokens[at]} does not fit inputs={size}; use inputs=256")
+    return tokens
+
+
+def read_text(net: Network, path: PathLike) -> np.ndarray:
+    """The bytes of a file, as they are."""
+    tokens = _tokens(net, read_bytes(path, limits.ARRAY_BYTES), path)
+    if len(tokens) <= net.settings.time_steps:
+        raise DarknetError(
+            f"{path}: has {len(tokens)} bytes, and must be longer than time_steps={net.settings.time_steps}"
+        )
+    return tokens
+
+
+def bits_per_character(net: Network, params: Params, state: State, tokens: np.ndarray) -> float:
+    """The mean of -log₂ p over every byte but the first, read as up to 64 parallel streams."""
+    count, chunk = len(tokens) - 1, 128
+    streams = min(max(count // 1024, 1), 64)
+    length = -(-count // streams)
+    total, carry = 0.0, None
+    for start in range(0, length, chunk):
+        steps = np.arange(start, start + chunk)[:, None]
+        places = steps + length * np.arange(streams)
+        real, places = (steps < length) & (places < count), np.minimum(places, count - 1)
+        outputs, carry = stream(net, params, state, one_hot(tokens[places], net.settings.inputs), carry)
+        chosen = np.take_along_axis(np.reshape(outputs[-1], (chunk, streams, -1)), tokens[places + 1, None], axis=2)
+        total -= np.log2(np.maximum(chosen[real], 1e-30)).sum(dtype=float)
+    return float(total / count)
+
+
+@functools.partial(jax.jit, static_argnames="length")
+def _sample(
+    net: Network, params: Params, state: State, prime: Array, key: Array, temperature: float, length: int
+) -> Array:
+    def read(tokens: Array, carry: dict | None) -> tuple[Array, dict]:
+        outputs, carry = stream(net, params, state, jax.nn.one_hot(tokens[:, None], net.settings.inputs), carry)
+        return outputs[-1][-1].ravel(), carry
+
+    def step(previous: tuple[Array, dict], key: Array) -> tuple[tuple[Array, dict], Array]:
+        token = jax.random.categorical(key, jnp.log(previous[0]) / temperature)
+        return read(token[None], previous[1]), token
+
+    return jax.lax.scan(step, read(prime, None), jax.random.split(key, length))[1]
+
+
+def generate(
+    net: Network,
+    params: Params,
+    state: State,
+    key: Array,
+    length: int,
+    prime: bytes = b"\n\n",
+    temperature: float = 0.7,
+) -> bytes:
+    """Samples `length` bytes that follow `prime`, in one compiled loop. A temperature of 0 takes the likeliest."""
+    tokens = _tokens(net, prime or b"\n", "the priming text").astype(np.int32)
+    # As in Darknet, the temperature takes the place of the softmax layer's own.
+    scale = max(temperature, 1e-6) / getattr(net.layers[net.heads[-1]], "temperature", 1)
+    return np.asarray(_sample(net, params, state, tokens, key, scale, length), np.uint8).tobytes()

@@ -1,0 +1,36 @@
+"""Loss and validation score against the iteration."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jdarknet.formats.files import replacing
+
+_POINTS = 2000
+
+
+def draw_chart(runs: Mapping[str, Sequence[dict[str, Any]]], score_name: str, *paths: Path) -> None:
+    """Draws the metrics of each named run."""
+    from matplotlib.figure import Figure
+
+    scored = any("score" in row for rows in runs.values() for row in rows)
+    figure = Figure(figsize=(8, 6 if scored else 4), layout="constrained")
+    axes = figure.subplots(1 + scored, sharex=True, squeeze=False)[:, 0]
+    for name, rows in runs.items():
+        thinned, scores = rows[:: len(rows) // _POINTS + 1], [row for row in rows if "score" in row]
+        iterations = [row["iteration"] for row in thinned]
+        (line,) = axes[0].plot(iterations, [row["average_loss"] for row in thinned], label=name.replace("$", r"\$"))
+        if scores:
+            axes[1].plot(
+                [row["iteration"] for row in scores], [row["score"] for row in scores], "o-", color=line.get_color()
+            )
+    axes[0].set(
+        ylabel="loss", yscale="log" if all(row["loss"] > 0 for rows in runs.values() for row in rows) else "linear"
+    )
+    axes[0].legend(fontsize="small")
+    axes[-1].set(xlabel="iteration", **({"ylabel": score_name} if scored else {}))
+    for panel in axes:
+        panel.grid(alpha=0.3)
+    for path in paths:
+        with replacing(path) as partial:
+            figure.savefig(partial, dpi=100)

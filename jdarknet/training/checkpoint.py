@@ -1,0 +1,98 @@
+"""Checkpoints: all of a run, kept beside its `_last.weights` so that it can resume exactly.
+
+`NAME_last.checkpoint/SEEN/` is an orbax checkpoint of named arrays. It is finished before the weights file is
+replaced, and older ones go only afterwards, so the weights file has its checkpoint at every moment.
+"""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jdarknet.formats.errors import DarknetError, warn
+from jdarknet.network.graph import Network
+from jdarknet.network.variables import Params, State, images_seen
+from jdarknet.network.weights import save_weights
+from jdarknet.training.step import Run
+
+VERSION = 1
+
+
+class Notes(NamedTuple):
+    """What the loop knows besides the run. With the iteration, the seed is the position in the data."""
+
+    seed: int
+    batch: int
+    best: float = -np.inf
+    average_loss: float = np.nan
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # its errors are raised too
+    me = jax.process_index()  # every host holds the whole run, so each reads alone and one writes
+    options = ocp.options.MultiprocessingOptions(
+        primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
+    )
+    return ocp.Checkpointer(
+        ocp.PyTreeCheckpointHandler(multiprocessing_options=options), multiprocessing_options=options
+    )
+
+
+def _names(run: Run) -> list[str]:
+    """A name for each leaf. Optimiser arrays go by their field, whatever their place in the chain."""
+
+    def name(path: tuple) -> str:
+        return jax.tree_util.keystr(
+            [k for k in path if not isinstance(k, jax.tree_util.SequenceKey)], simple=True, separator=":"
+        )
+
+    return [name(path) for path, _ in jax.tree.leaves_with_path(run)]
+
+
+def folder_of(weights: Path) -> Path:
+    return weights.absolute().with_suffix(".checkpoint")
+
+
+def save(net: Network, run: Run, notes: Notes, weights: Path) -> None:
+    """Writes a run whose arrays are on the host."""
+    folder = folder_of(weights) / str(images_seen(run.state))
+    arrays = dict(zip(_names(run), jax.tree.leaves(run)))
+    try:
+        _checkpointer().save(folder, {"version": VERSION, "notes": notes._asdict(), "run": arrays}, force=True)
+    except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
+        for partial in folder.parent.glob(f"{folder.name}.*"):
+            shutil.rmtree(partial, ignore_errors=True)
+        cause = "No space left on device" if "No space" in str(error) else str(error).splitlines()[0][:300]
+        raise DarknetError(f"cannot write {folder}: {cause}") from None
+    save_weights(net, run.params, run.state, weights)
+    for other in set(folder.parent.iterdir()) - {folder}:
+        shutil.rmtree(other, ignore_errors=True)
+
+
+def restore(net: Network, template: Run, weights: Path, params: Params, state: State) -> tuple[Run, Notes] | None:
+    """The run that wrote `weights`, whose arrays are `params` and `state`, if its checkpoint is there and fits."""
+    folder = folder_of(weights) / str(images_seen(state))
+    if not folder.is_dir():
+        return None
+    try:
+        saved = _checkpointer().restore(folder)
+        version, arrays = saved["version"], saved["run"]
+    except Exception as error:  # orbax and tensorstore have no common error
+        cause = str(error).splitlines()[0][:200]
+        raise DarknetError(f"{folder}: damaged ({cause}); remove it to go on from the weights alone") from None
+    if version > VERSION:
+        raise DarknetError(f"{folder}: checkpoint format {version} needs a newer jdarknet; this one reads {VERSION}")
+    notes, names = Notes(**saved["notes"]), _names(template)
+    if set(names) != set(arrays) or notes.batch != net.settings.images_per_iteration:
+        warn(f"{folder} is for another batch size, optimiser or ema_alpha; going on from the weights alone")
+        return None
+    run = jax.tree.unflatten(jax.tree.structure(template), [np.asarray(arrays[name]) for name in names])
+    if not jax.tree.all(jax.tree.map(np.array_equal, run.params, params)):
+        warn(f"{folder} was not written with {weights}; going on from the weights alone")
+        return None
+    return run, notes

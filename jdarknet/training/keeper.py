@@ -1,0 +1,127 @@
+"""What happens between iterations: evaluating, saving and charting."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jdarknet.formats.errors import DarknetError
+from jdarknet.network.variables import Params, State
+from jdarknet.network.weights import save_weights
+from jdarknet.training import checkpoint
+from jdarknet.training.chart import draw_chart
+from jdarknet.training.record import Backup, read_metrics
+from jdarknet.training.start import Start
+from jdarknet.training.step import Run
+
+SAVE_EVERY = 100
+_CHART_SECONDS = 30.0
+
+
+class Evaluation(NamedTuple):
+    name: str
+    score: Callable[[Params, State], float]
+    every: int
+    higher_is_better: bool = True
+
+
+class Diverged(DarknetError):
+    """The loss or the weights stopped being finite."""
+
+
+class Keeper(contextlib.AbstractContextManager):
+    """Only the first host writes. Nothing on disk changes until one iteration has succeeded."""
+
+    def __init__(
+        self,
+        start: Start,
+        backup: Backup,
+        evaluation: Evaluation | None,
+        chart: Path | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self._net, self._backup, self._evaluation, self._say = start.net, backup, evaluation, say
+        self._charts = [backup.record / "chart.png", *([chart] if chart else [])]
+        self._continues = start.resumed is not None and start.resumed.resolve() == backup.weights("last").resolve()
+        self._writes, self._begun = jax.process_index() == 0, False
+        self._saved = int(start.run.iteration) if self._continues else None
+        self._next_chart = time.monotonic() + _CHART_SECONDS
+        if self._writes:
+            backup.create()
+
+    def after(self, run: Run, notes: checkpoint.Notes, row: dict[str, Any], stopping: bool) -> checkpoint.Notes:
+        """Does what is due after the iteration that `row` describes, and adds any score to it."""
+        if not self._writes:
+            return notes
+        settings, iteration, evaluation = self._net.settings, row["iteration"], self._evaluation
+        last = iteration == settings.max_batches
+        scoring = evaluation and (last or (iteration % evaluation.every == 0 and iteration >= settings.burn_in))
+        saving = stopping or last or iteration % SAVE_EVERY == 0 or self._saved is None
+        if scoring or saving:
+            run = jax.tree.map(np.array, run)  # copies, as the next step reuses the buffers
+            if not all(np.isfinite(array).all() for array in jax.tree.leaves((run.params, run.state))):
+                raise self.diverged(iteration)
+        if not self._begun:
+            notes = self._begin(notes, iteration - 1)
+        if evaluation and scoring:
+            row["score"] = evaluation.score(run.params, run.state)
+            if (merit := row["score"] if evaluation.higher_is_better else -row["score"]) > notes.best:
+                notes = notes._replace(best=merit)
+                self._save("best", run.params, run.state)
+        self._backup.log(row)
+        if saving:
+            self._save_all(run, notes, iteration)
+        if time.monotonic() > self._next_chart:
+            self._draw()
+        return notes
+
+    def _begin(self, notes: checkpoint.Notes, done: int) -> checkpoint.Notes:
+        if not self._continues:
+            notes = notes._replace(best=-np.inf)
+            if folder := self._backup.set_aside():
+                self._say(f"Moved the files of an earlier run to {folder}")
+        self._backup.begin(self._net, notes.seed, done, self._continues)
+        self._begun = True
+        return notes
+
+    def _save(self, suffix: object, params: Params, state: State) -> None:
+        save_weights(self._net, params, state, self._backup.weights(suffix))
+        self._say(f"Saving weights to {self._backup.weights(suffix)}")
+
+    def _save_all(self, run: Run, notes: checkpoint.Notes, iteration: int) -> None:
+        """The checkpoint goes last, so that a resumed run never lacks a file from before it."""
+        total = self._net.settings.max_batches
+        if iteration % (10_000 if total >= 10_000 else 1000) == 0:
+            self._save(iteration, run.params, run.state)
+        if run.average is not None and iteration >= total // 2:
+            self._save("ema", run.average, run.state)
+        if iteration == total:
+            self._save("final", run.params, run.state)
+        checkpoint.save(self._net, run, notes, self._backup.weights("last"))
+        self._saved = iteration
+
+    def _draw(self) -> None:
+        began = time.monotonic()
+        name = self._evaluation.name if self._evaluation else ""
+        draw_chart({self._backup.stem: read_metrics(self._backup.metrics)}, name, *self._charts)
+        self._next_chart = time.monotonic() + max(_CHART_SECONDS, 100 * (time.monotonic() - began))
+
+    def diverged(self, iteration: int) -> Diverged:
+        settings = self._net.settings
+        return Diverged(
+            f"training diverged at iteration {iteration}: the loss or the weights are not finite. Likely causes: "
+            f"learning_rate={settings.learning_rate:g} is too high, burn_in={settings.burn_in} is too short, "
+            "batch/subdivisions is too small, a [yolo] lacks max_delta, or the anchors do not fit the boxes"
+        )
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._begun:
+            with contextlib.suppress(*([DarknetError] if error else [])):  # a full disk must not hide the first error
+                self._draw()
+        if isinstance(error, DarknetError) and self._saved is not None:
+            kept = f"The last good weights, of iteration {self._saved}, are kept in {self._backup.weights('last')}"
+            raise type(error)(f"{error}\n{kept}") from None

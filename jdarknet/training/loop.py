@@ -1,0 +1,133 @@
+"""The one training loop, for classifiers, detectors and text."""
+
+import contextlib
+import functools
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jdarknet.data.sampling import Batch, Batches, prefetched
+from jdarknet.formats.errors import DarknetError
+from jdarknet.network.graph import Network
+from jdarknet.network.variables import Params, State
+from jdarknet.network.weights import save_weights
+from jdarknet.ops.target import cores, on_cpu
+from jdarknet.training import checkpoint, memory
+from jdarknet.training.chart import draw_chart
+from jdarknet.training.keeper import Evaluation, Keeper
+from jdarknet.training.record import Backup
+from jdarknet.training.start import Start
+from jdarknet.training.step import Run, compile_step
+
+
+class Job(NamedTuple):
+    batches: Callable[[int], Batches]  # from the seed
+    evaluation: Evaluation | None = None
+
+
+class Interrupted(Exception):
+    """A signal stopped the run, which was saved first."""
+
+    def __init__(self, number: int, weights: Path) -> None:
+        super().__init__(f"Stopped and saved. To go on, run the same command with {weights} as its weights")
+        self.number = number
+
+
+def train(
+    start: Start,
+    job: Job,
+    backup: Backup,
+    report: Callable[[dict[str, Any]], None],
+    say: Callable[[str], None],
+    chart: Path | None = None,
+) -> None:
+    """Trains to max_batches. Each iteration's metrics go to `report`, notices to `say`, and a copy of the chart to `chart`."""
+    net, run, notes = start.net, start.run, start.notes
+    iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
+    keeper = Keeper(start, backup, job.evaluation, chart, say)
+    step = _Stepper(net, notes.seed)
+    with (
+        _batches(net, job.batches(notes.seed), iterations) as batches,
+        memory.explained(net),
+        _Signals() as signals,
+        keeper,
+    ):
+        for iteration in iterations:
+            began = time.perf_counter()
+            batch = next(batches)
+            waited = time.perf_counter() - began
+            run, metrics = step(run, batch, iteration)
+            signals.arm()
+            if not math.isfinite(metrics["loss"]):
+                raise keeper.diverged(iteration)
+            average = notes.average_loss if math.isfinite(notes.average_loss) else metrics["loss"]
+            notes = notes._replace(average_loss=0.9 * average + 0.1 * metrics["loss"])
+            row = {"iteration": iteration, **metrics, "average_loss": notes.average_loss}
+            row |= {"seconds": time.perf_counter() - began, "waited": waited}
+            notes = keeper.after(run, notes, row, stopping=(stop := signals.received()) != 0)
+            report(row)
+            if stop and iteration < iterations[-1]:
+                raise Interrupted(stop, backup.weights("last"))
+
+
+@contextlib.contextmanager
+def _batches(net: Network, batches: Batches, iterations: range) -> Iterator[Iterator[Batch]]:
+    """This host's share of each batch."""
+    settings, threads = net.settings, 1 if on_cpu() else min(cores(), 16)
+    share = settings.whole_batch // jax.process_count()
+    memory.require(net, (threads + 2) * share * settings.time_steps * math.prod(settings.input_shape))
+    rows = range(jax.process_index() * share, (jax.process_index() + 1) * share)
+    with contextlib.closing(prefetched(batches, iterations, rows, threads)) as stream:
+        yield stream
+
+
+class _Stepper:
+    """Runs steps, compiling one for each size of input."""
+
+    def __init__(self, net: Network, seed: int) -> None:
+        self._net, self._seed = net, seed
+        self._programs: dict[tuple[int, ...], Callable] = {}
+
+    def __call__(self, run: Run, batch: Batch, iteration: int) -> tuple[Run, dict[str, float]]:
+        x, truth = batch
+        if run.mesh is not None:
+            sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * self._net.is_recurrent, "batch"))
+            x, truth = (jax.make_array_from_process_local_data(sharding, array) for array in batch)
+        key = np.array([self._seed, iteration], np.uint32)
+        if x.shape not in self._programs:
+            program = self._programs[x.shape] = compile_step(self._net, run, x, truth, key)
+            if on_cpu() and (analysis := program.memory_analysis()):
+                memory.require(self._net, analysis.temp_size_in_bytes + analysis.argument_size_in_bytes)
+        run, metrics = self._programs[x.shape](run, x, truth, key)
+        return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
+
+
+class _Signals(contextlib.ExitStack):
+    """Once armed, Ctrl-C and SIGTERM wait for the end of the iteration. A second one acts at once."""
+
+    _number, _armed = 0, False
+
+    def arm(self) -> None:
+        if not self._armed and threading.current_thread() is threading.main_thread():
+            self._armed = True
+            for number in signal.SIGINT, signal.SIGTERM:
+                self.callback(signal.signal, number, signal.signal(number, self._note))
+
+    def _note(self, number: int, frame: object) -> None:
+        self._number = number
+        signal.signal(number, signal.SIG_DFL)
+
+    def received(self) -> int:
+        """The signal's number, or 0. Every host gets the same answer."""
+        if jax.process_count() == 1:
+            return self._number
+        return int(multihost_utils.process_allgather(np.int32(self._number)).max())

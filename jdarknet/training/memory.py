@@ -1,0 +1,42 @@
+"""Running out of memory, said in words that help."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import psutil
+
+from jdarknet.formats.errors import DarknetError
+from jdarknet.network.graph import Network
+
+
+def host_memory() -> int:
+    """The machine's memory, or its container's share of it."""
+    cgroup = Path("/sys/fs/cgroup/memory.max")
+    limit = cgroup.read_text().strip() if cgroup.exists() else ""
+    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 1 << 62)
+
+
+def out_of_memory(net: Network, detail: str) -> DarknetError:
+    settings = net.settings
+    return DarknetError(
+        f"out of memory with batch={settings.batch} and subdivisions={settings.subdivisions} ({detail}). Raise "
+        "subdivisions, or try -set net.remat=1, -set net.precision=bfloat16, or a smaller width and height"
+    )
+
+
+def require(net: Network, size: int) -> None:
+    """Refuses ahead of time, as Linux would grant the memory and then kill the process."""
+    if size > host_memory():
+        raise out_of_memory(net, f"a step needs {size / 2**30:,.1f} GiB, and there is {host_memory() / 2**30:.1f}")
+
+
+@contextlib.contextmanager
+def explained(net: Network) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+            raise out_of_memory(net, str(error).partition("\n")[0][:120] or "on the host") from None
+        raise

@@ -1,0 +1,85 @@
+"""What a run leaves in its backup folder."""
+
+import importlib.metadata
+import itertools
+import json
+import platform
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from jdarknet.formats.errors import DarknetError, warn
+from jdarknet.formats.files import write_text
+from jdarknet.network.cfg import cfg_text
+from jdarknet.network.graph import Network
+
+_PACKAGES = ("jdarknet", "jax", "jaxlib", "optax", "grain", "numpy")
+
+
+class Backup(NamedTuple):
+    """The files of the run named `stem`. Runs of other cfgs may share the folder."""
+
+    folder: Path
+    stem: str
+
+    def weights(self, suffix: object) -> Path:
+        return self.folder / f"{self.stem}_{suffix}.weights"
+
+    @property
+    def record(self) -> Path:
+        return self.folder / f"{self.stem}_run"
+
+    @property
+    def metrics(self) -> Path:
+        return self.record / "metrics.jsonl"
+
+    def create(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise DarknetError(f"cannot make the backup folder {self.folder}: {error.strerror}") from None
+
+    def set_aside(self) -> Path | None:
+        """Moves an earlier run's files into a folder of their own, which is returned."""
+        ours = re.escape(self.stem) + r"_((last|best|final|ema|\d+)\.weights|last\.checkpoint|run)"
+        files = [path for path in self.folder.iterdir() if re.fullmatch(ours, path.name)]
+        if not any(path.suffix == ".weights" for path in files):
+            return None
+        folder = next(
+            path for n in itertools.count(1) if not (path := self.folder / f"{self.stem}_earlier{n}").exists()
+        )
+        folder.mkdir()
+        for path in files:
+            path.rename(folder / path.name)
+        return folder
+
+    def begin(self, net: Network, seed: int, done: int, resumed: bool) -> None:
+        """Describes the run. A resumed one keeps its metrics up to the iteration that it resumes from."""
+        cfg, text = self.record / "net.cfg", cfg_text(net)
+        if resumed and cfg.exists() and (before := cfg.read_text("utf-8")) != text:
+            changes = sorted(set(before.split()) ^ set(text.split()))
+            warn(f"the cfg differs from the one that this run had so far: {', '.join(changes[:12])}")
+            write_text(self.record / f"net_until_{done}.cfg", before)
+        write_text(cfg, text)
+        versions = {"python": platform.python_version()} | {
+            name: importlib.metadata.version(name) for name in _PACKAGES
+        }
+        device = jax.local_devices()[0].device_kind
+        description = {"dialect": net.dialect, "seed": seed, "device": device, "versions": versions}
+        write_text(self.record / "run.json", json.dumps(description, indent=1) + "\n")
+        kept = [row for row in read_metrics(self.metrics) if row["iteration"] <= done] if resumed else []
+        write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in kept))
+
+    def log(self, row: dict[str, Any]) -> None:
+        try:
+            with self.metrics.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise DarknetError(f"cannot write {self.metrics}: {error.strerror}") from None
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """One row an iteration. A last line that a crash cut short is left out."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []

@@ -1,0 +1,98 @@
+"""Where a run begins: from nothing, from a backbone, or from its own checkpoint."""
+
+import dataclasses
+import functools
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.packed import is_packed
+from jdarknet.formats.weights import read_weights
+from jdarknet.network.cfg import Overrides, load_cfg
+from jdarknet.network.graph import Network
+from jdarknet.network.variables import images_seen, init, with_images_seen
+from jdarknet.network.weights import load_backbone, load_on_host, network_for
+from jdarknet.training import checkpoint
+from jdarknet.training.step import Run, placed, start_training
+
+
+class Request(NamedTuple):
+    cfg: Path
+    weights: Path | None = None
+    overrides: Overrides | None = None
+    dialect: str | None = None
+    weights_cfg: Path | None = None  # the cfg that the weights were trained with, if it is another
+    clear: bool = False  # count images from 0 again
+    seed: int | None = None  # 0, or a resumed run's own
+    devices: list[jax.Device] | None = None
+
+
+class Start(NamedTuple):
+    net: Network
+    run: Run
+    notes: checkpoint.Notes
+    resumed: Path | None  # the weights whose checkpoint was restored
+    description: str
+
+
+def training_network(request: Request) -> Network:
+    if request.weights is None or request.weights_cfg or is_packed(request.weights):
+        return load_cfg(request.cfg, request.overrides, request.dialect)
+    net = network_for(request.cfg, read_weights(request.weights), request.dialect, request.overrides)
+    return dataclasses.replace(net, version=None)
+
+
+def begin(net: Network, request: Request) -> Start:
+    settings = net.settings
+    if settings.max_batches == 0:
+        raise settings.fault("max_batches is 0, so there is nothing to train; set it in [net]", "max_batches")
+    start = _resume(net, request) or _afresh(net, request)
+    if (done := int(start.run.iteration)) >= settings.max_batches:
+        raise DarknetError(
+            f"{request.weights}: has seen {images_seen(start.run.state):,} images, which is iteration {done:,} of "
+            f"max_batches={settings.max_batches}, so nothing was trained or written. Add -clear to count from 0 "
+            "again, as for fine-tuning, or raise max_batches"
+        )
+    return start
+
+
+def _resume(net: Network, request: Request) -> Start | None:
+    weights = request.weights
+    if weights is None or request.clear or request.weights_cfg or not checkpoint.folder_of(weights).is_dir():
+        return None
+    _, params, state = load_on_host(request.cfg, weights, net.dialect, request.overrides)
+    template = jax.eval_shape(functools.partial(start_training, net, devices=request.devices), params, state)
+    if (restored := checkpoint.restore(net, template, weights, params, state)) is None:
+        return None
+    run, notes = restored
+    notes = notes if request.seed is None else notes._replace(seed=request.seed)
+    return Start(
+        net, placed(run), notes, weights, f"Resuming after iteration {run.iteration} from {weights} and its checkpoint"
+    )
+
+
+def _afresh(net: Network, request: Request) -> Start:
+    seed = request.seed or 0
+    key = jax.random.key(seed)
+    if request.weights is None:
+        (params, state), description = init(net, key), "Starting from random weights"
+    else:
+        source = load_cfg(request.weights_cfg, dialect=request.dialect) if request.weights_cfg else None
+        params, state, filled = load_backbone(net, request.weights, key, source)
+        if not filled:
+            raise DarknetError(f"{request.weights}: none of its layers fits {request.cfg}")
+        fresh = [index for index, node in enumerate(net.nodes) if node.slots and index not in filled]
+        description = f"Filled layers {_spans(filled, fresh)} from {request.weights}"
+        description += f"; layers {_spans(fresh, filled)} start at random" if fresh else ""
+    state = with_images_seen(state, 0) if request.clear else state
+    run = start_training(net, params, state, devices=request.devices)
+    return Start(net, run, checkpoint.Notes(seed, net.settings.images_per_iteration), None, description)
+
+
+def _spans(layers: list[int], others: list[int]) -> str:
+    """Such as "0-12, 15", reaching across the layers that have no arrays."""
+    runs = (list(run) for ours, run in itertools.groupby(sorted(layers + others), set(layers).__contains__) if ours)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
