@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jdarknet import ops
 from jdarknet.layers.base import Layer, Scope, Slot
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.normalization import EPSILON, per_channel
+from jdarknet.ops.channels import per_channel, widely
+from jdarknet.ops.normalization import EPSILON
 
 ROLLING_BATCHES = 100  # Darknet gives each batch a weight of 0.01 in the rolling statistics
 
@@ -42,13 +43,17 @@ class Affine(Layer):
 
     batch_normalize: bool = False
 
-    def affine(self, scope: Scope, product: Callable[[Array], Array], weights: Array) -> Array:
-        """`product(weights)`, normalised and biased. At inference the normalisation is folded into the weights."""
-        biases = scope["biases"]
-        if self.batch_normalize and scope.train:
-            return normalize_batch(scope, product(weights), biases)
-        if self.batch_normalize:
+    def affine(self, scope: Scope, product: Callable[[Array], Array], weights: Array, activation: str) -> Array:
+        """`product(weights)`, normalised, biased and activated. At inference, normalising is folded into the weights."""
+        biases, normalizing = scope["biases"], self.batch_normalize and scope.train
+        if self.batch_normalize and not scope.train:
             scale, biases = folded(scope, biases)
             weights = weights * per_channel(scale, weights)
+
+        def finish(y: Array) -> Array:
+            return ops.activate(
+                normalize_batch(scope, y, biases) if normalizing else y + per_channel(biases, y), activation
+            )
+
         y = product(weights)
-        return y + per_channel(biases, y)
+        return finish(y) if activation.startswith("normalize_channels") else widely(finish, y)

@@ -11,7 +11,7 @@ from jdarknet.layers.affine import Affine, folded
 from jdarknet.layers.base import Scope
 from jdarknet.ops import binary, bits
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.normalization import per_channel
+from jdarknet.ops.channels import per_channel
 from jdarknet.ops.windows import Window
 
 
@@ -33,26 +33,37 @@ class Binarizable(Affine):
         return "reads" if self.xnor and not self.input_scaling else None
 
     def weighted(
-        self, scope: Scope, x: Array, product: Callable[[Array, Array], Array], window: Window, groups: int = 1
+        self,
+        scope: Scope,
+        x: Array,
+        product: Callable[[Array, Array], Array],
+        activation: str,
+        window: Window,
+        groups: int = 1,
     ) -> Array:
-        """The layer up to its activation, for a map x and the `product(x, weights)` that the window describes."""
+        """The layer's output, for a map x and the `product(x, weights)` that the window describes."""
         weights = scope["weights"]
         magnitude = _input_magnitude(x, window, groups, weights.shape[-1]) if self.input_scaling else None
 
         def scaled(y: Array) -> Array:
             return y if magnitude is None else y * magnitude
 
-        if self.xnor and scope.packed:
-            words = x if x.dtype == jnp.uint32 else bits.pack(x >= 0, groups)
-            positive = (weights > 0).reshape(*window.size, -1, weights.shape[-1])
-            y = scaled(bits.conv_bits(words, positive, window, groups).astype(np.float32))
+        if self.xnor and not scope.train and scope.binarizer == ops.Binarizer():
+            # Whole-number sums, scaled afterwards: both ways then agree even on a sum of exactly 0.
+            alpha = binary.filter_magnitudes(weights)
+            if scope.packed:
+                words = x if x.dtype == jnp.uint32 else bits.pack(x >= 0, groups)
+                positive = (weights > 0).reshape(*window.size, -1, weights.shape[-1])
+                y = bits.conv_bits(words, positive, window, groups).astype(np.float32)
+            else:
+                y = ops.straight_through(jnp.round)(product(ops.binarize(x), binary.signs_of(weights)))
             scale, shift = folded(scope, scope["biases"]) if self.batch_normalize else (1, scope["biases"])
-            return y * per_channel(binary.filter_magnitudes(weights) * scale, y) + per_channel(shift, y)
+            return ops.activate(scaled(y) * per_channel(alpha * scale, y) + per_channel(shift, y), activation)
         if self.xnor:
             x = scope.binarizer.inputs(x)
         if self.xnor or self.binary:
             weights = scope.binarizer.weights(weights)
-        return self.affine(scope, lambda weights: scaled(product(x, weights)), weights)
+        return self.affine(scope, lambda weights: scaled(product(x, weights)), weights, activation)
 
 
 def _input_magnitude(x: Array, window: Window, groups: int, filters: int) -> Array:

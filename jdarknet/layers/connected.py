@@ -52,10 +52,9 @@ class Connected(Binarizable):
         def product(x: Array, weights: Array) -> Array:
             return x @ weights.astype(x.dtype, copy=False)
 
-        if self.xnor:  # as a 1×1 convolution
-            y = self.weighted(scope, x[:, None, None], product, Window((1, 1)))[:, 0, 0]
-        else:
-            y = self.weighted(scope, x, product, Window((1, 1)))
-        if self.dropout and scope.train:
-            return ops.activate_with_dropout(y, self.activation, scope.random_key(), self.dropout)
-        return ops.activate(y, self.activation)
+        dropping = self.dropout and scope.train
+        y = x[:, None, None] if self.xnor else x  # as a 1×1 convolution
+        y = self.weighted(scope, y, product, "linear" if dropping else self.activation, Window((1, 1))).reshape(
+            x.shape[0], -1
+        )
+        return ops.activate_with_dropout(y, self.activation, scope.random_key(), self.dropout) if dropping else y

@@ -83,7 +83,7 @@ class Convolutional(Binarizable, Antialiased, Kernel):
         def product(x: Array, weights: Array) -> Array:
             return ops.conv(x, weights, window.stride, window.padding[0][0], window.dilation[0], self.groups)
 
-        return self.blur(ops.activate(self.weighted(scope, x, product, window, self.groups), self.activation))
+        return self.blur(self.weighted(scope, x, product, self.activation, window, self.groups))
 
 
 class Deconvolutional(Affine, Kernel):
@@ -117,7 +117,7 @@ class Deconvolutional(Affine, Kernel):
         def product(weights: Array) -> Array:
             return lax.conv_transpose(x, weights[::-1, ::-1].astype(x.dtype), (self.stride, self.stride), padding)
 
-        return ops.activate(self.affine(scope, product, scope["weights"]), self.activation)
+        return self.affine(scope, product, scope["weights"], self.activation)
 
 
 class Local(Layer):

@@ -11,7 +11,7 @@ from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activa
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.normalization import per_channel
+from jdarknet.ops.channels import per_channel
 
 
 def _differing(inputs: tuple[Shape, ...]) -> SizeMismatch:

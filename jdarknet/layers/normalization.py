@@ -7,7 +7,8 @@ from jdarknet.layers.affine import folded, normalize_batch, statistics_slots
 from jdarknet.layers.base import Layer, Scope, Shape, Slot, window_key
 from jdarknet.layers.dialect import PJREDDIE, Dialect
 from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.normalization import local_response_norm, per_channel
+from jdarknet.ops.channels import per_channel
+from jdarknet.ops.normalization import local_response_norm
 
 
 class Batchnorm(Layer):

@@ -9,6 +9,7 @@ import numpy as np
 
 from jdarknet.ops.arrays import Array, namespace
 from jdarknet.ops.convolution import conv
+from jdarknet.ops.channels import per_channel
 
 
 def straight_through(
@@ -52,9 +53,13 @@ def filter_magnitudes(weights: Array) -> Array:
     return magnitudes[0] + (magnitudes - magnitudes[:1]).mean(0)
 
 
+def signs_of(weights: Array) -> Array:
+    """±1, and -1 for 0."""
+    return namespace(weights).where(weights > 0, weights.dtype.type(1), weights.dtype.type(-1))
+
+
 def _signed_magnitudes(weights: Array) -> Array:
-    alpha = filter_magnitudes(weights).reshape((1,) * (weights.ndim - 1) + (-1,))
-    return namespace(weights).where(weights > 0, alpha, -alpha)
+    return signs_of(weights) * per_channel(filter_magnitudes(weights), weights)
 
 
 def binarize_weights(weights: Array) -> Array:

@@ -1,16 +1,13 @@
 """One `conv`, and the choice of how to compute it."""
 
 import functools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.lowerings import depthwise, direct, winograd
+from jdarknet.ops.lowerings import depthwise, direct, grouped, winograd
 from jdarknet.ops.target import on_cpu
 from jdarknet.ops.windows import Pair, Window
-
-Lowering = Callable[[Array, Array, Window], Array]
 
 
 def conv(
@@ -34,16 +31,23 @@ def conv(
     return lowering(x, weights.astype(x.dtype, copy=False), window)
 
 
-def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> Lowering:
+def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> direct.Lowering:
     """Picks a lowering for a CPU. scripts/benchmark_convolution.py times them all."""
     batch, channels, (group_channels, filters) = x[0], x[3], weights[2:]
     height, width = window.output_size(x[1:3])
     if group_channels == 1 and channels > 1:
         return depthwise.convolve
     if group_channels != channels:
-        return direct.by_group
+        return grouped.convolve
+    if channels * len(window.taps) <= THIN or (channels <= 4 and len(window.taps) <= 9):
+        return direct.multiply_add
     if window.size == (1, 1) or channels <= 4:
         return direct.matrix_product
-    if (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and min(channels, filters) >= 64:
-        return functools.partial(winograd.convolve, tile=4 if batch * height * width >= 1024 else 2)
-    return direct.tapwise_backward
+    if (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and min(channels, filters) >= WMIN:
+        return functools.partial(
+            winograd.convolve, tile=4 if batch * height * width >= T4 else T3 if batch * height * width >= 400 else T2
+        )
+    return direct.kernel
+
+
+THIN, WMIN, T4, T3, T2 = 16, 32, 1024, 4, 2

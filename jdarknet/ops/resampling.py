@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jdarknet.ops.arrays import Array
 
 
-@functools.partial(jax.jit, static_argnames="stride")
 def upsample(x: Array, stride: int = 2) -> Array:
     """Repeats each position of [B, H, W, C] `stride` times along both axes. A negative stride sums blocks."""
     batch, height, width, channels = x.shape
@@ -16,6 +15,12 @@ def upsample(x: Array, stride: int = 2) -> Array:
         rows, columns = height // -stride, width // -stride
         blocks = x[:, : rows * -stride, : columns * -stride].reshape(batch, rows, -stride, columns, -stride, channels)
         return blocks.sum((2, 4))
+    return repeat_pixels(x, stride)
+
+
+@functools.partial(jax.jit, static_argnames="stride")  # ONNX export finds it by this name
+def repeat_pixels(x: Array, stride: int) -> Array:
+    batch, height, width, channels = x.shape
     blocks = jnp.broadcast_to(x[:, :, None, :, None], (batch, height, stride, width, stride, channels))
     return blocks.reshape(batch, height * stride, width * stride, channels)
 

@@ -1,6 +1,10 @@
-"""Non-maximum suppression, on the host: how many boxes there are depends on the picture."""
+"""Non-maximum suppression: on the host for any number of boxes, and with fixed shapes for exported programs."""
 
+from collections.abc import Callable
+
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.boxes import box_iou
@@ -70,3 +74,46 @@ def _neighbours(
     counts = np.maximum(np.searchsorted(places[order], position(a[:, 0] + reach, a_classes), side="right") - first, 0)
     i = np.repeat(np.arange(len(a)), counts)
     return i, order[np.arange(len(i)) + np.repeat(first - (np.cumsum(counts) - counts), counts)]
+
+
+def fixed_nms(
+    boxes: Array,
+    scores: Array,
+    thresh: float,
+    overlap: float,
+    kind: str,
+    beta: float,
+    count: int = 512,
+    rounds: int = 12,
+) -> tuple[Array, Array, Array]:
+    """`nms` of each image's `count` best candidates. It is exact unless suppressions chain more than `rounds` deep.
+
+    Args:
+        boxes: [B, N, 4].
+        scores: [B, N, classes].
+        thresh: the score that a candidate must exceed.
+        overlap: the overlap that is allowed.
+        kind: its measure, as for `box_iou`.
+        beta: its exponent.
+        count: the rows of the result.
+        rounds: see above.
+
+    Returns:
+        Boxes [B, count, 4], scores [B, count] and classes [B, count], best first. Unused rows have a score of 0.
+    """
+
+    def best(scores: Array, boxes: Array, rows: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+        scores, order = lax.top_k(scores, min(count, scores.shape[1]))
+        return scores, order, jnp.take_along_axis(boxes, jnp.broadcast_to(rows(order)[..., None], (*order.shape, 4)), 1)
+
+    width = np.int32(scores.shape[2])
+    scores, order, boxes = best(scores.reshape(scores.shape[0], -1), boxes, lambda order: lax.div(order, width))
+    classes = lax.rem(order, width)
+    earlier = np.triu(np.ones((1, scores.shape[1], scores.shape[1]), bool), 1)
+    rivals = earlier & (classes[:, :, None] == classes[:, None])
+    conflicts = (rivals & (box_iou(boxes[:, :, None], boxes[:, None], kind, beta) > overlap)).astype(np.float32)
+    kept = candidates = scores > thresh
+    for _ in range(rounds):
+        kept = candidates & (jnp.matmul(kept[:, None].astype(np.float32), conflicts)[:, 0] == 0)
+    scores, order, boxes = best(jnp.where(kept, scores, 0), boxes, lambda order: order)
+    return boxes, scores, jnp.take_along_axis(classes, order, 1)

@@ -10,6 +10,11 @@ from typing import Any
 
 import jax
 
+OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # JAX 0.10 would drop optimization barriers before it fuses
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 _target = jax.make_user_context(None)
 
 
@@ -50,7 +55,7 @@ class tuned_jit:
     """`jax.jit` with the compiler options that suit these networks, which JAX allows on an outermost jit only."""
 
     def __init__(self, function: Callable, **options: Any) -> None:
-        self._tuned = jax.jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+        self._tuned = jax.jit(function, compiler_options=OPTIONS, **options)
         self._plain = jax.jit(function, **options)
 
     def _choose(self, args: tuple) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.channels import is_narrow
 
 Pair = tuple[int, int]  # vertical, horizontal
 
@@ -56,20 +57,29 @@ def pad_map(x: Array, padding: Sequence[Pair], value: float = 0) -> Array:
     """Pads height and width (a negative amount crops), into memory: fused, it would put a branch in every read."""
     if not any(itertools.chain(*padding)):
         return x
-    config = [(0, 0, 0), *((*sides, 0) for sides in padding), (0, 0, 0)]
-    return lax.optimization_barrier(lax.pad(x, x.dtype.type(value), config))
+    if not is_narrow(x.shape[3]):
+        config = [(0, 0, 0), *((*sides, 0) for sides in padding), (0, 0, 0)]
+        return lax.optimization_barrier(lax.pad(x, x.dtype.type(value), config))
+    for axis in 2, 1:  # XLA would pad these a value at a time; it concatenates them a row at a time
+        before, after = padding[axis - 1]
+        x = lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
+        border = (jnp.full((*x.shape[:axis], max(n, 0), *x.shape[axis + 1 :]), value, x.dtype) for n in (before, after))
+        parts = [part for part in (next(border), x, next(border)) if part.size]
+        x = lax.concatenate(lax.optimization_barrier(parts), axis)
+    return lax.optimization_barrier(x)
 
 
-def _shifted(x: Array, start: Sequence[int], count: Sequence[int], stride: Pair = (1, 1)) -> Array:
-    stop = [first + (n - 1) * step + 1 for first, n, step in zip(start, count, stride)]
-    return lax.slice(x, (0, *start, 0), (x.shape[0], *stop, x.shape[3]), (1, *stride, 1))
+def _shifted(x: Array, start: Sequence[int], count: Sequence[int], stride: Pair = (1, 1), part: Pair = (0, 1)) -> Array:
+    """One slice: XLA copies a slice that is sliced again. `part` is which of how many equal runs of channels."""
+    stop, width = [first + (n - 1) * step + 1 for first, n, step in zip(start, count, stride)], x.shape[3] // part[1]
+    return lax.slice(x, (0, *start, part[0] * width), (x.shape[0], *stop, (part[0] + 1) * width), (1, *stride, 1))
 
 
-def tap_views(x: Array, window: Window, fill: float = 0) -> list[Array]:
-    """For each tap of the window, in reading order, what it sees at every output position."""
+def tap_views(x: Array, window: Window, fill: float = 0, parts: int = 1) -> list[Array]:
+    """For each tap in reading order, and each of `parts` runs of channels, what it sees at every output position."""
     count, padded = window.output_size(x.shape[1:3]), pad_map(x, window.padding, fill)
-    rows, columns = window.dilation
-    return [_shifted(padded, (i * rows, j * columns), count, window.stride) for i, j in window.taps]
+    starts = [(i * window.dilation[0], j * window.dilation[1]) for i, j in window.taps]
+    return [_shifted(padded, start, count, window.stride, (part, parts)) for start in starts for part in range(parts)]
 
 
 def gather_back(term: Callable[..., Array], arrays: Sequence[Array], window: Window, size: Sequence[int]) -> Array:

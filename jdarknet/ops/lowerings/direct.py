@@ -1,13 +1,16 @@
 """Lowerings that do the plain number of multiplications."""
 
-import functools
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.windows import Window, gather_back, tap_views
+from jdarknet.ops.windows import Pair, Window, gather_back, tap_views, total
+
+Lowering = Callable[[Array, Array, Window], Array]
 
 
 def plain(x: Array, weights: Array, window: Window) -> Array:
@@ -28,29 +31,56 @@ def patches(x: Array, window: Window) -> Array:
     return jnp.concatenate(tap_views(x, window), axis=-1)
 
 
-def matrix_product(x: Array, weights: Array, window: Window) -> Array:
-    """Patches times weights: for 1×1 layers, and for so few channels that XLA's kernel cannot fill a vector."""
+def _matrix_product(x: Array, weights: Array, window: Window) -> Array:
     columns = patches(x, window)
-    y = columns.reshape(-1, columns.shape[3]) @ weights.reshape(-1, weights.shape[3])
+    y = lax.collapse(columns, 0, 3) @ lax.collapse(weights, 0, 3)
     return y.reshape(*columns.shape[:3], -1)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def tapwise_backward(x: Array, weights: Array, window: Window) -> Array:
-    """XLA's convolution, with gradients as one matrix product a tap, which beats its transposed convolutions."""
-    return plain(x, weights, window)
+def _multiply_add(x: Array, weights: Array, window: Window) -> Array:
+    rows = weights.reshape(-1, 1, 1, 1, weights.shape[3])
+    return total(plane * row for plane, row in zip(tap_views(x, window, parts=x.shape[3]), rows))
 
 
-def _backward(window: Window, residuals: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
-    x, weights = residuals
-    matrices, rows = weights.reshape(-1, *weights.shape[2:]), g.reshape(-1, g.shape[3])
-    dweights = jnp.stack([view.reshape(-1, x.shape[3]).T @ rows for view in tap_views(x, window)])
-    dx = gather_back(lambda tap, g: g @ matrices[tap].T, [g], window, x.shape[1:3])
-    return dx, dweights.reshape(weights.shape)
+def _sum_of_outer_products(a: Array, b: Array) -> Array:
+    """aᵀb for [N, C] and [N, F]. Narrow ones go several rows at a time, of which the diagonal blocks are kept."""
+    (count, height), width = a.shape, b.shape[1]
+    rows = math.gcd(count, 1 << max(FOLD // max(height, width), 1).bit_length() - 1)
+    blocks = (a.reshape(-1, rows * height).T @ b.reshape(-1, rows * width)).reshape(rows, height, rows, width)
+    return total(blocks[row, :, row] for row in range(rows))
 
 
-tapwise_backward.defvjp(lambda x, weights, window: (plain(x, weights, window), (x, weights)), _backward)
+FOLD = 32
 
 
-def by_group(x: Array, weights: Array, window: Window) -> Array:
-    return plain(x, weights, window)
+def _with_backward(forward: Lowering) -> Lowering:
+    """Gives a lowering gradients as matrix products, which are far quicker than XLA's transposed convolutions."""
+    lowering = jax.custom_vjp(forward, nondiff_argnums=(2,))
+
+    def backward(window: Window, residuals: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+        (x, g), weights = lax.optimization_barrier((residuals[0], g)), residuals[1]
+        if x.shape[3] <= 4 and len(window.taps) > 1:  # too few channels to copy quickly: copy whole planes
+            planes = jnp.stack(tap_views(x, window, parts=x.shape[3]))
+            dweights = lax.optimization_barrier(planes).reshape(len(planes), -1) @ lax.collapse(g, 0, 3)
+        else:
+            dweights = _sum_of_outer_products(lax.collapse(patches(x, window), 0, 3), lax.collapse(g, 0, 3))
+        return _input_gradient(g, weights, window, x.shape[1:3]), dweights.reshape(weights.shape)
+
+    lowering.defvjp(lambda x, weights, window: (forward(x, weights, window), (x, weights)), backward)
+    return lowering
+
+
+def _input_gradient(g: Array, weights: Array, window: Window, size: Pair) -> Array:
+    channels = weights.shape[2]
+    if window.stride == (1, 1) and window.size != (1, 1):
+        spans = [d * (k - 1) for k, d in zip(window.size, window.dilation)]
+        padding = tuple((span - before, span - after) for span, (before, after) in zip(spans, window.padding))
+        return plain(g, lax.optimization_barrier(weights[::-1, ::-1].swapaxes(2, 3)), window._replace(padding=padding))
+    columns = lax.dot_general(lax.collapse(g, 0, 3), lax.collapse(weights, 0, 3), (([1], [1]), ([], [])))
+    columns = columns.reshape(*g.shape[:3], -1)
+    return gather_back(lambda tap, view: view[..., tap * channels : (tap + 1) * channels], [columns], window, size)
+
+
+kernel = _with_backward(plain)
+matrix_product = _with_backward(_matrix_product)
+multiply_add = _with_backward(_multiply_add)

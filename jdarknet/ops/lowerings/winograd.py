@@ -2,116 +2,145 @@
 
     y = Aᵀ[(G w Gᵀ) ⊙ (Bᵀ x B)]A
 
-for each tile of m×m outputs. Summed over channels, the middle term is one batched matrix product. The relative error
-in float32 is about 1e-6 for m = 2 and 1e-5 for m = 4.
+for each tile of m×m outputs. Summed over channels, the middle term is one batched matrix product. The gradients are
+the same steps transposed, and share one transform of dy.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdarknet.ops.arrays import Array, namespace
+from jdarknet.ops.arrays import Array
 from jdarknet.ops.windows import Pair, Window, pad_map, total
+
+# Where the polynomials are evaluated, besides infinity. These round several times less than the textbook's 1 and 2.
+_POINTS = {2: [0, 1, -1], 3: [0, 1, -1, 0.5], 4: [0, 0.625, -0.625, 1.5, -1.5]}
 
 
 @functools.cache
 def _matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Aᵀ, G and Bᵀ, by evaluating polynomials at a few small points and at infinity, and interpolating back."""
-    points = np.array([0, 1, -1, 2, -2, 0.5, -0.5][: tile + 1])
+    """Aᵀ, G and Bᵀ."""
+    points = np.array(_POINTS[tile], float)
 
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    # Moving these factors from B to G leaves small whole numbers in the transforms that run on every call.
+    # Moving these factors from B to G leaves exact binary fractions in the transforms that run on every call.
     factors = np.append((points[:, None] - points + np.eye(tile + 1)).prod(1), 1)[:, None]
     interpolation = np.linalg.inv(evaluation(tile + 2)).T
-    return evaluation(tile).T, evaluation(3) / factors, np.round(interpolation * factors, 9)
+    return evaluation(tile).T, evaluation(3) / factors, np.round(interpolation * factors, 12)
 
 
 def _combine(matrix: np.ndarray, parts: Sequence[Array], axis: int) -> Array:
     """Matrix times a list of arrays, as adds that skip the zeros. The rows are stacked along `axis`."""
-    rows = [total(part if c == 1 else float(c) * part for c, part in zip(row, parts) if c) for row in matrix]
-    return jnp.stack(rows, axis)
+    rows = [
+        total(part if c == 1 else lax.mul(np.float32(c), part) for c, part in zip(row, parts) if c) for row in matrix
+    ]
+    return lax.concatenate([lax.expand_dims(row, [axis]) for row in rows], axis)
+
+
+def _apart(x: Array, axis: int) -> list[Array]:
+    return [lax.index_in_dim(x, k, axis, keepdims=False) for k in range(x.shape[axis])]
 
 
 def _overlapping(x: Array, axis: int, tile: int) -> list[Array]:
     """Cuts `axis` into tiles, and returns each of the tile+2 places of the overlapping windows."""
     count = x.shape[axis] // tile - 1
     x = x.reshape(*x.shape[:axis], count + 1, tile, *x.shape[axis + 1 :])
-    windows = [lax.slice_in_dim(x, k // tile, k // tile + count, axis=axis) for k in range(tile + 2)]
-    return [lax.index_in_dim(window, k % tile, axis + 1, keepdims=False) for k, window in enumerate(windows)]
+    own, following = (_apart(lax.slice_in_dim(x, k, k + count, axis=axis), axis + 1) for k in (0, 1))
+    return own + following[:2]
 
 
 def _tiles(size: Sequence[int], tile: int) -> Pair:
     return -(-size[0] // tile), -(-size[1] // tile)
 
 
+def _stage(*static: str) -> Callable:
+    """Layers of one shape then share a trace, which shortens start-up."""
+    return functools.partial(jax.jit, static_argnames=static)
+
+
+@_stage("window", "tile")
 def _transform_input(x: Array, window: Window, tile: int) -> Array:
     """[B, H, W, C] to Bᵀ x B: [(tile+2)², all tiles, C]."""
     bt, tiles = _matrices(tile)[2], _tiles(window.output_size(x.shape[1:3]), tile)
     x = pad_map(x, [(p[0], (t + 1) * tile - n - p[0]) for p, t, n in zip(window.padding, tiles, x.shape[1:3])])
     rows = lax.optimization_barrier(_combine(bt, _overlapping(x, 1, tile), 0))
     both = _combine(bt, _overlapping(rows, 3, tile), 1)
-    return lax.optimization_barrier(both.reshape((tile + 2) ** 2, -1, x.shape[3]))
+    return lax.optimization_barrier(both).reshape((tile + 2) ** 2, -1, x.shape[3])
 
 
-def _transform_output(products: Array, batch: int, size: Pair, tile: int) -> Array:
+@_stage("size", "tile")
+def _transform_output(products: Array, size: Pair, tile: int) -> Array:
     """[(tile+2)², all tiles, F] to Aᵀ m A: [B, H, W, F]."""
     at, (rows, columns), filters = _matrices(tile)[0], _tiles(size, tile), products.shape[2]
-    products = lax.optimization_barrier(products).reshape(tile + 2, tile + 2, batch, rows, columns, filters)
-    across = lax.optimization_barrier(_combine(at, jnp.unstack(products, axis=1), 4))
-    y = _combine(at, jnp.unstack(across), 2)
-    return y.reshape(batch, rows * tile, columns * tile, filters)[:, : size[0], : size[1]]
+    products = lax.optimization_barrier(products).reshape(tile + 2, tile + 2, -1, rows, columns, filters)
+    across = lax.optimization_barrier(_combine(at, _apart(products, 1), 4))
+    y = _combine(at, _apart(across, 0), 2)
+    return y.reshape(-1, rows * tile, columns * tile, filters)[:, : size[0], : size[1]]
 
 
-def _transform_gradient(g: Array, tile: int) -> Array:
-    """The transpose of `_transform_output`."""
+@_stage("tile")
+def _output_transposed(g: Array, tile: int) -> Array:
     a, (rows, columns) = _matrices(tile)[0].T, _tiles(g.shape[1:3], tile)
-    g = pad_map(g, [(0, rows * tile - g.shape[1]), (0, columns * tile - g.shape[2])])
+    g = lax.optimization_barrier(pad_map(g, [(0, rows * tile - g.shape[1]), (0, columns * tile - g.shape[2])]))
     g = g.reshape(g.shape[0], rows, tile, columns, tile, g.shape[3])
-    down = lax.optimization_barrier(_combine(a, jnp.unstack(g, axis=2), 0))
-    both = _combine(a, jnp.unstack(down, axis=4), 1)
-    return lax.optimization_barrier(both.reshape((tile + 2) ** 2, -1, g.shape[5]))
+    down = lax.optimization_barrier(_combine(a, _apart(g, 2), 0))
+    both = _combine(a, _apart(down, 4), 1)
+    return lax.optimization_barrier(both).reshape((tile + 2) ** 2, -1, g.shape[5])
+
+
+def _overlap_add(parts: list[Array], axis: int, tile: int) -> Array:
+    """The transpose of `_overlapping` and Bᵀ: a tile takes its own terms and the last two of the tile before it."""
+    b = _matrices(tile)[2].T
+
+    def shifted(before: int) -> list[Array]:
+        sides = [(before, 1 - before, 0) if index == axis else (0, 0, 0) for index in range(parts[0].ndim)]
+        return [lax.pad(part, np.float32(0), sides) for part in parts]
+
+    y = _combine(np.hstack([b[:tile], np.pad(b[tile:], ((0, tile - 2), (0, 0)))]), shifted(0) + shifted(1), axis + 1)
+    return lax.optimization_barrier(y).reshape(*y.shape[:axis], -1, *y.shape[axis + 2 :])
+
+
+@_stage("size", "window", "tile")
+def _input_transposed(dv: Array, size: Pair, window: Window, tile: int) -> Array:
+    rows, columns = _tiles(window.output_size(size), tile)
+    dv = lax.optimization_barrier(dv).reshape(tile + 2, tile + 2, -1, rows, columns, dv.shape[2])
+    dx = _overlap_add(_apart(_overlap_add(_apart(dv, 1), 3, tile), 0), 1, tile)
+    (top, _), (left, _) = window.padding
+    return dx[:, top : top + size[0], left : left + size[1]]
 
 
 def _transform_weights(weights: Array, tile: int) -> Array:
     g = _matrices(tile)[1]
-    transformed = namespace(weights).matmul(np.kron(g, g).astype(weights.dtype), weights.reshape(9, -1))
-    return transformed.reshape(-1, *weights.shape[2:])
+    both = np.kron(g, g).astype(np.float32)
+    if isinstance(weights, np.ndarray):
+        return (both @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
+    return (both @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
 
 
 def convolve(x: Array, weights: Array, window: Window, tile: int) -> Array:
-    return _convolve(
-        x,
-        _transform_weights(weights, tile),
-        lax.stop_gradient(weights) if not isinstance(weights, np.ndarray) else weights,
-        window,
-        tile,
-    )
+    return _convolve(x, _transform_weights(weights, tile), x.shape[1:3], window, tile)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3, 4))
-def _convolve(x: Array, transformed: Array, weights: Array, window: Window, tile: int) -> Array:
-    return _forward(x, transformed, weights, window, tile)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _convolve(x: Array, u: Array, size: Pair, window: Window, tile: int) -> Array:
+    return _forward(x, u, size, window, tile)[0]
 
 
-def _forward(x: Array, transformed: Array, weights: Array, window: Window, tile: int) -> tuple[Array, tuple]:
+def _forward(x: Array, u: Array, size: Pair, window: Window, tile: int) -> tuple[Array, tuple[Array, Array]]:
     v = _transform_input(x, window, tile)
-    return _transform_output(v @ transformed, x.shape[0], window.output_size(x.shape[1:3]), tile), (v, weights)
+    return _transform_output(v @ u, window.output_size(size), tile), (v, u)
 
 
-def _backward(window: Window, tile: int, residuals: tuple, g: Array) -> tuple[Array, Array, None]:
-    v, weights = residuals
-    g = lax.optimization_barrier(g)
-    (a, b), (c, d) = window.padding
-    dx = convolve(
-        g, weights[::-1, ::-1].swapaxes(2, 3), window._replace(padding=((2 - a, 2 - b), (2 - c, 2 - d))), tile
-    )
-    return dx, jnp.einsum("ktc,ktf->kcf", v, _transform_gradient(g, tile)), None
+def _backward(size: Pair, window: Window, tile: int, residuals: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    (v, u), dm = residuals, _output_transposed(g, tile)
+    dv = lax.dot_general(dm, u, (([2], [2]), ([0], [0])))
+    return _input_transposed(dv, size, window, tile), lax.dot_general(v, dm, (([1], [1]), ([0], [0])))
 
 
 _convolve.defvjp(_forward, _backward)

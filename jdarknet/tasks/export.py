@@ -1,0 +1,137 @@
+"""Classifiers and detectors as ONNX or StableHLO files, each checked before it is left on disk."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jdarknet import ops
+from jdarknet.data.images import resize
+from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.files import PathLike, replacing
+from jdarknet.layers.base import Shape
+from jdarknet.network.graph import Network
+from jdarknet.network.predictor import inference, predictor
+from jdarknet.network.variables import Params, State
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.suppression import fixed_nms
+from jdarknet.tasks import classify, detect
+
+TOLERANCE = 1e-4
+Function = Callable[[Array], Sequence[Array]]
+
+
+def _task(net: Network, forward: Function, thresh: float) -> Function:
+    """From NCHW images to boxes and scores, or to scores."""
+    if net.detection_heads:
+        return lambda x: detect.decoder(net, forward, thresh)(x.transpose(0, 2, 3, 1))
+    return lambda x: (classify.scorer(net, forward)(x.transpose(0, 2, 3, 1)),)
+
+
+def _write_onnx(function: Function, shape: Shape, outputs: list[str], metadata: dict, path: Path) -> Function:
+    try:
+        import onnx
+        import onnxruntime
+    except ImportError:
+        raise DarknetError('ONNX export needs the "onnx" extra: pip install onnx onnxruntime') from None
+    from jdarknet.tasks.onnx.translate import to_onnx
+
+    model = to_onnx(function, shape, "images", outputs)
+    onnx.helper.set_model_props(model, metadata)
+    path.write_bytes(model.SerializeToString())
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"images": x})
+
+
+def _write_stablehlo(function: Function, shape: Shape, outputs: list[str], metadata: dict, path: Path) -> Function:
+    example = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), np.float32)
+    exported = jax.export.export(jax.jit(function), platforms=("cpu", "cuda"))(example)
+    path.write_bytes(exported.serialize())
+    return jax.export.deserialize(bytearray(path.read_bytes())).call
+
+
+def _probes(net: Network, count: int) -> np.ndarray:
+    """Blotches of several sizes, as NCHW."""
+    rng, shape = np.random.default_rng(0), net.settings.input_shape
+    return np.stack(
+        [resize(rng.random((4 << n, 4 << n, shape[2]), np.float32), shape) for n in range(count)]
+    ).transpose(0, 3, 1, 2)
+
+
+def _errors(ours: Sequence[Array], theirs: Sequence[Array]) -> np.ndarray:
+    """For each image, the largest difference in any output, over that output's largest magnitude."""
+    errors = []
+    for expected, actual in zip(jax.device_get(ours), jax.device_get(theirs)):
+        expected, actual = (np.nan_to_num(array.reshape(len(array), -1)).astype(float) for array in (expected, actual))
+        errors.append(abs(actual - expected).max(1) / max(abs(expected).max(), 1e-30))
+    return np.max(errors, axis=0)
+
+
+def export(
+    net: Network,
+    params: Params,
+    state: State,
+    path: PathLike,
+    nms: bool = False,
+    thresh: float = 0.25,
+    names: Sequence[str] | None = None,
+) -> float:
+    """Writes a .onnx or .stablehlo file that takes `images`, [batch, C, H, W] in [0, 1]. See docs/export.md.
+
+    Args:
+        net: a classifier or a detector.
+        params: from `load`.
+        state: likewise.
+        path: its suffix chooses the format.
+        nms: give a detector's final detections, above `thresh`, in place of every box and score.
+        thresh: see `nms`.
+        names: class names, for the ONNX metadata.
+
+    Returns:
+        How far the file's outputs are from `predictor`'s, relative to their size.
+
+    Raises:
+        DarknetError: if that is more than 1e-4. No file is written then.
+    """
+    write = {".onnx": _write_onnx, ".stablehlo": _write_stablehlo}.get(Path(path).suffix)
+    if write is None:
+        raise DarknetError(f"{path}: the name must end in .onnx or .stablehlo")
+    if net.is_recurrent or len(net.settings.input_shape) != 3:
+        raise DarknetError("only classifiers and detectors of single images can be exported")
+    net = net.with_settings(precision="float32")
+    classes = detect.class_count(net) if net.detection_heads or nms else classify.class_count(net)
+    if names is not None and len(names) != classes:
+        raise DarknetError(f"there are {len(names)} names for {classes} classes")
+    letterbox = net.settings.letter_box if net.detection_heads else net.rules.classifier_letterbox
+    metadata = {
+        "names": json.dumps(list(names or map(str, range(classes)))),
+        "resize": "letterbox" if letterbox else "stretch" if net.detection_heads else "crop",
+    }
+    plain, binary = (
+        _task(net, inference(net, params, state), thresh),
+        any(getattr(x, "xnor", False) for x in net.layers),
+    )
+    outputs, probes = ["boxes", "scores"] if net.detection_heads else ["scores"], _probes(net, 5 if binary else 2)
+
+    def suppress(boxes: Array, scores: Array) -> Sequence[Array]:
+        return fixed_nms(boxes, scores, thresh, 0.45, *detect.last_head(net).overlap)
+
+    def verify(expected: Sequence[Array], actual: Sequence[Array]) -> float:
+        # Rounding before an xnor layer can flip a sign, and with it one image's outputs, in any two runtimes.
+        error = float((np.median if binary else np.max)(_errors(expected, actual)))
+        if not error <= TOLERANCE:
+            raise DarknetError(
+                f"{path} was not written: its outputs differ from jdarknet's by {error:.1e} of their size"
+            )
+        return error
+
+    with jax.default_matmul_precision("highest"), replacing(path) as partial:
+        expected = _task(net, predictor(net, params, state), thresh)(probes)
+        with ops.lowering_for("export"):
+            error = verify(expected, raw := write(plain, probes.shape[1:], outputs, metadata, partial)(probes))
+            if nms:  # checked on the file's own boxes, as rounding may reorder equal scores
+                final = write(lambda x: suppress(*plain(x)), probes.shape[1:], [*outputs, "classes"], metadata, partial)
+                error = max(error, verify(jax.jit(suppress)(*raw)[1:2], final(probes)[1:2]))
+    return error

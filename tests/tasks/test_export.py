@@ -1,0 +1,95 @@
+import dataclasses
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+
+import jdarknet as jd
+from jdarknet.tasks.onnx import primitives
+
+FORWARD = Path(__file__).parents[1] / "reference/forward"
+UNEXPORTABLE = ("rnn", "gru", "lstm", "history", "flat_input", "softmax_tree")
+CASES = [case for case in sorted(FORWARD.iterdir()) if not any(word in case.name for word in UNEXPORTABLE)]
+pytestmark = pytest.mark.filterwarnings("ignore:.*given twice")
+
+
+def load(name):
+    dialect = json.loads((FORWARD / name / "case.json").read_text())["dialect"]
+    return jd.load(FORWARD / name / "net.cfg", FORWARD / name / "net.weights", dialect), np.load(
+        FORWARD / name / "data.npz"
+    )
+
+
+def run(path, x):
+    return onnxruntime.InferenceSession(path).run(None, {"images": np.ascontiguousarray(x.transpose(0, 3, 1, 2))})
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_layer_matches_the_c_program(case, tmp_path):
+    model, data = load(case.name)
+    if case.name == "region_alexeyab":  # its heads differ in their classes: keep the one with the tree
+        model = (
+            dataclasses.replace(
+                model[0],
+                layers=[
+                    *model[0].layers[:2],
+                    jd.layers.Empty(),
+                    *model[0].layers[3:5],
+                    jd.layers.Empty(),
+                    *model[0].layers[6:],
+                ],
+            ),
+            *model[1:],
+        )
+    assert jd.export(*model, tmp_path / "net.onnx") <= 1e-4
+    outputs = run(tmp_path / "net.onnx", data["x"][[0, 1, 0]])  # a batch size that the export never saw
+    assert {len(output) for output in outputs} == {3}
+    if not model[0].detection_heads:
+        expected = data["y0"].transpose(0, 3, 1, 2) if data["y0"].ndim == 4 else data["y0"]
+        np.testing.assert_allclose(outputs[0][:2], expected.reshape(2, -1), atol=1e-4 * abs(expected).max())
+
+
+@pytest.mark.parametrize("kind", ["default", "greedynms"])
+def test_nms_gives_the_detectors_boxes(kind, tmp_path):
+    case = FORWARD / "yolo_two_heads"
+    model = jd.load(case / "net.cfg", case / "net.weights", overrides={"yolo.nms_kind": kind})
+    x = np.load(case / "data.npz")["x"].clip(0, 1)
+    jd.export(*model, tmp_path / "net.onnx", nms=True, thresh=0.3, names=['a "b"', "c", "d"])
+    for boxes, scores, classes, found in zip(*run(tmp_path / "net.onnx", x), jd.detector(*model, thresh=0.3)(list(x))):
+        count = len(found.scores)
+        assert count > 5 and not scores[count:].any()
+        np.testing.assert_allclose(boxes[:count], found.relative, atol=1e-4)
+        np.testing.assert_array_equal(classes[:count], found.classes)
+    metadata = onnxruntime.InferenceSession(tmp_path / "net.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["names"]) == ['a "b"', "c", "d"]
+
+
+def test_stablehlo_has_a_free_batch(tmp_path):
+    model, data = load("softmax_classifier")
+    jd.export(*model, tmp_path / "net.stablehlo")
+    exported = jax.export.deserialize(bytearray((tmp_path / "net.stablehlo").read_bytes()))
+    np.testing.assert_allclose(exported.call(data["x"][:1].transpose(0, 3, 1, 2))[0], data["y0"][:1], atol=1e-5)
+
+
+def test_a_file_that_disagrees_is_not_left(tmp_path, monkeypatch):
+    monkeypatch.setitem(primitives.LAZY, "max", primitives.LAZY["min"])
+    (tmp_path / "net.onnx").write_text("the earlier export")
+    with pytest.raises(jd.DarknetError, match="was not written"):
+        jd.export(*load("conv_basic")[0], tmp_path / "net.onnx")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the earlier export"]
+
+
+def test_recurrent_networks_are_refused(tmp_path):
+    with pytest.raises(jd.DarknetError, match="only classifiers and detectors"):
+        jd.export(*load("gru_pjreddie")[0], tmp_path / "net.onnx")
+
+
+@pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yoloface-500k-v2", "mobilenetv2-yolov3-nano-voc"])
+def test_published_models(shared, name, tmp_path):
+    folder = shared / "models" / name
+    assert (
+        jd.export(*jd.load(next(folder.glob("*.cfg")), next(folder.glob("*.weights"))), tmp_path / "net.onnx") <= 1e-4
+    )
