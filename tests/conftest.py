@@ -1,10 +1,14 @@
+import io
 import os
+import sys
 from pathlib import Path
 
 import jax
 import pytest
 
 import jdarknet as jd
+from jdarknet.cli.main import main
+from tests.projects import write_projects
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -30,3 +34,35 @@ def cfg(tmp_path):
         return jd.load_cfg(path, **options)
 
     return load
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Commands keep compiled programs in a cache, which must not be the user's."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("cache"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture
+def jdarknet(tmp_path, monkeypatch, capsys):
+    """Runs a command in `tmp_path`, checks its exit status, and returns all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *more, status=0, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            actual = main([*command.split(), *map(str, more)])
+        except SystemExit as stop:
+            actual = stop.code
+        output = "".join(capsys.readouterr())
+        assert actual == status, output
+        return output
+
+    return run
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Small data sets, cfgs and random weights in `tmp_path`; see tests/projects.py."""
+    write_projects(tmp_path)
+    return tmp_path

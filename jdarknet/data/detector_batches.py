@@ -9,7 +9,7 @@ import numpy as np
 
 from jdarknet.data import mixing, photometric
 from jdarknet.data.detection_set import Sample
-from jdarknet.data.images import CACHE_BYTES, ImageCache, crop_matrix, warp
+from jdarknet.data.images import CACHE_BYTES, ImageCache, warp
 from jdarknet.data.mixing import Rectangle
 from jdarknet.data.sampling import Batch, generator, random_scale, shuffled
 from jdarknet.network.graph import Network
@@ -97,7 +97,7 @@ class DetectorBatches:
             for view, part in zip(views, mixing.quadrants(size, geometry)):
                 view = _against_centre(view, part, size)
                 image[part.slices] = self._draw(view, part, colours)
-                parts.append(_clipped(view.boxes, part if settings.mosaic_bound else whole))
+                parts.append(_clipped(view.boxes, part))
             return image, np.concatenate(parts)
         image, boxes = self._draw(views[0], whole, colours), _clipped(views[0].boxes, whole)
         if mix is None:
@@ -127,7 +127,9 @@ class DetectorBatches:
         classes, centres, sides = np.split(sample.boxes, [1, 3], axis=1)
         corners = np.vstack([np.hstack([centres - sides / 2, centres + sides / 2]), [0, 0, 1, 1]]).reshape(-1, 2, 2)
         corners = ((corners * extent - start) / span * size[::-1]).reshape(-1, 4)
-        to_source = crop_matrix(start[0], start[1], span[0], span[1], size)
+        to_source = np.column_stack(
+            [np.diag((span - 1) / np.maximum(np.array(size[::-1]) - 1, 1)), start]
+        )  # corners aligned
         if self._settings.flip and rng.random() < 0.5:
             to_source = to_source @ [[-1, 0, size[1] - 1], [0, 1, 0], [0, 0, 1]]
             corners[:, [0, 2]] = size[1] - corners[:, [2, 0]]

@@ -172,12 +172,16 @@ class Network:
             nodes.append(Node(layer, name, sources, inputs, shape, slots))
             yield nodes[-1]
 
+    def feeder(self, head: int) -> tuple[int, str]:
+        """The layer that sets the size of a head's input, and its key for that."""
+        sized = ((index, key) for index in reversed(range(head)) for key in ("filters", "output"))
+        return next(((index, key) for index, key in sized if hasattr(self.layers[index], key)), (head, "channels"))
+
     def _check_head(self, head: DetectionHead, index: int, given: int) -> None:
         if given != (wanted := head.wanted_inputs()):
-            feeder = next((x for x in reversed(self.layers[:index]) if {"filters", "output"} & x.keys().keys()), head)
-            name = "output" if "output" in feeder.keys() else "filters"  # noqa: SIM118
-            message = f"{name}={given} does not fit classes={head.classes} of the [{head.sections[0]}] that follows"
-            raise feeder.fault(f"{message}; use {name}={wanted}", name)
+            feeder, key = self.feeder(index)
+            message = f"{key}={given} does not fit classes={head.classes} of the [{head.sections[0]}] that follows"
+            raise self.layers[feeder].fault(f"{message}; use {key}={wanted}", key)
 
 
 def _resolve(layer: Layer, index: int, reference: int, lowest: int) -> int:

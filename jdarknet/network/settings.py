@@ -18,6 +18,7 @@ class Settings(Spec):
     inert = (
         "loss_scale",
         "max_chart_loss",
+        "mosaic_bound",  # boxes always end with their part of a mosaic
         "optimized_memory",
         "show_receptive_field",
         "try_fix_nan",
@@ -79,7 +80,6 @@ class Settings(Spec):
     mixup: bool = key(default=False, only=ALEXEYAB)
     cutmix: bool = key(default=False, only=ALEXEYAB)
     mosaic: bool = key(default=False, only=ALEXEYAB)
-    mosaic_bound: bool = key(default=False, only=ALEXEYAB)
     letter_box: bool = key(default=False, only=ALEXEYAB)
     resize_step: int = key(default=32, low=1, only=ALEXEYAB)
     label_smooth_eps: float = key(default=0.0, low=0, high=1, only=ALEXEYAB)

@@ -1,24 +1,34 @@
 """Xnor convolution on packed signs: XOR and popcount in place of multiply and add."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdarknet.ops.arrays import Array, namespace
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.channels import fenced_reshape
 from jdarknet.ops.windows import Window, tap_views, total
 
-WORD = 32
+_BLOCK_BYTES = 20 << 10
 
 
 def pack(positive: Array, groups: int = 1) -> Array:
     """Packs the last axis of a boolean array into uint32 words. Each group of channels starts a word of its own."""
-    xp, (*leading, channels) = namespace(positive), positive.shape
-    grouped = positive.reshape(*leading, groups, channels // groups)
-    bits = xp.pad(grouped, [(0, 0)] * (grouped.ndim - 1) + [(0, -grouped.shape[-1] % WORD)])
-    if xp is np:
-        return np.packbits(bits, axis=-1, bitorder="little").view("<u4").reshape(*leading, -1)
-    values = jnp.where(bits.reshape(-1, WORD), np.uint32(1) << np.arange(WORD, dtype=np.uint32)[None], np.uint32(0))
-    return lax.optimization_barrier(values.sum(1, dtype=jnp.uint32).reshape(*leading, -1))
+    leading, channels = positive.shape[:-1], positive.shape[-1] // groups
+    if isinstance(positive, np.ndarray):
+        padded = np.pad(positive.reshape(-1, channels), [(0, 0), (0, -channels % 32)])
+        return np.packbits(padded, axis=1, bitorder="little").view("<u4").reshape(*leading, -1)
+    # XLA would add the bits up one by one. A matrix product with powers of two is vectorised, and exact for 16 bits.
+    ones = lax.optimization_barrier(positive.astype(jnp.float32)).reshape(-1, channels)
+    if channels != 16:
+        ones = jnp.pad(ones, [(0, 0), (0, -channels % 32)])
+    side_by_side = math.gcd(ones.size // 16, 16)
+    powers = np.kron(np.eye(side_by_side), 2.0 ** np.arange(16)[:, None]).astype(np.float32)
+    halves = (
+        lax.optimization_barrier(ones.reshape(-1, len(powers)) @ powers).astype(jnp.int32).astype(jnp.uint32).ravel()
+    )
+    return fenced_reshape(halves if channels == 16 else halves[::2] | halves[1::2] << 16, (*leading, -1))
 
 
 def conv_bits(words: Array, positive: np.ndarray, window: Window, groups: int = 1) -> Array:
@@ -32,19 +42,24 @@ def conv_bits(words: Array, positive: np.ndarray, window: Window, groups: int = 
     """
     channels, filters = positive.shape[2:]
     by_tap = positive.reshape(-1, channels, filters)
-    kernel = (
-        pack(np.ascontiguousarray(by_tap.swapaxes(1, 2)))
-        .swapaxes(1, 2)
-        .reshape(len(by_tap), -1, 1, 1, 1, groups, filters // groups)
+    kernel = pack(np.ascontiguousarray(by_tap.swapaxes(1, 2)))
+    # Filters are the vector axis, in blocks whose words stay in the nearest cache while all positions go by.
+    block = max(
+        n
+        for n in range(1, filters // groups + 1)
+        if filters // groups % n == 0 and (n <= 16 or n * kernel[:, 0].nbytes <= _BLOCK_BYTES)
     )
-    kernel = np.ascontiguousarray(kernel)
-    views = [view.reshape(*view.shape[:3], groups, -1) for view in tap_views(words, window)]
-    kernel = jnp.asarray(kernel)
+    kernel = kernel.swapaxes(1, 2).reshape(-1, groups, filters // groups // block, 1, 1, 1, block)
+    by_group = lax.collapse(jnp.moveaxis(words.reshape(*words.shape[:3], groups, -1), 3, 0), 0, 2)
+    views = tap_views(by_group, window, parts=by_group.shape[3])
+    stored = jnp.asarray(np.ascontiguousarray(np.moveaxis(kernel, 0, 2)))
     mismatches = total(
-        lax.population_count(view[..., word : word + 1] ^ kernel[tap, word])
-        for tap, view in enumerate(views)
-        for word in range(view.shape[-1])
+        lax.population_count(view.reshape(groups, 1, -1, *view.shape[1:]) ^ stored[:, :, index])
+        for index, view in enumerate(views)
     )
+    if filters > block:
+        mismatches = lax.optimization_barrier(mismatches)
+    mismatches = mismatches.transpose(2, 3, 4, 0, 1, 5)
     # Padding is stored as words of zeros, which read as -1: add back what those taps took away.
     tap_sums = 2 * by_tap.sum(1, dtype=np.float32) - channels
     offset = len(by_tap) * channels + (~window.inside(words.shape[1:3]) @ tap_sums).astype(np.int32)

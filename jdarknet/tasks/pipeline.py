@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 import jax
 import numpy as np
 
-from jdarknet.data.images import Fitted, ImageLike, as_float, fit, read_image
+from jdarknet.data.images import Fitted, ImageLike, fit, read_image
 from jdarknet.data.parallel import ordered_map
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
@@ -62,8 +62,6 @@ class Pipeline(Generic[Result]):
                 results[index] = error
         if ready:
             pixels = [fitted.pixels for fitted, _ in ready.values()]
-            if len({image.dtype for image in pixels}) > 1:
-                pixels = [as_float(image) for image in pixels]
             outputs, tree = jax.tree.flatten(
                 jax.device_get(self._run(np.stack(pixels + pixels[:1] * (size - len(pixels)))))
             )

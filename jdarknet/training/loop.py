@@ -38,7 +38,7 @@ class Interrupted(Exception):
     """A signal stopped the run, which was saved first."""
 
     def __init__(self, number: int, weights: Path) -> None:
-        super().__init__(f"Stopped and saved. To go on, run the same command with {weights} as its weights")
+        super().__init__(f"Stopped and saved. To go on, train from {weights}, with neither -clear nor -weights_cfg")
         self.number = number
 
 

@@ -146,7 +146,8 @@ def _flipped(net: Network, before: Params, after: Params) -> dict[str, Array]:
 
 def _iterate(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[Run, dict[str, Array]]:
     value, grads, state = _gradient(net, run, x, truth, key)
-    updates, opt_state = (run.tx or optimizer(net)).update(grads, run.opt_state, run.params)
+    with jax.numpy_dtype_promotion("standard"):  # optax's Adam raises a float to an integer power
+        updates, opt_state = (run.tx or optimizer(net)).update(grads, run.opt_state, run.params)
     params: Any = optax.apply_updates(run.params, updates)
     iteration, average = optax.safe_increment(run.iteration), run.average
     metrics = {"loss": value, **_flipped(net, run.params, params)}

@@ -162,9 +162,8 @@ def _top_k(graph: Builder, shapes: list[Shape], x: Value, k: int, **_: Any) -> l
     return [Value.of(values, shapes[0]), _cast(graph, shapes[1], Value.of(indices, shapes[1]), np.int32)]
 
 
-def _take(graph: Builder, shape: Shape, x: Value, indices: Value, **_: Any) -> Value:
-    """Along the one axis whose length changes, or else the last."""
-    axis = next((axis for axis, size in enumerate(shape) if size != x.shape[axis]), len(shape) - 1)
+def _take(graph: Builder, shape: Shape, x: Value, indices: Value, jaxpr: Any, **_: Any) -> Value:
+    (axis,) = next(e.params["dimension_numbers"].start_index_map for e in jaxpr.eqns if e.primitive.name == "gather")
     return Value.of(graph.add("GatherElements", graph.tensor(x), graph.tensor(indices), axis=axis), shape)
 
 

@@ -1,0 +1,71 @@
+"""`new` and `demo`."""
+
+import argparse
+import itertools
+import shlex
+from pathlib import Path
+
+from jdarknet.cli.training import run
+from jdarknet.data.images import read_image, write_image
+from jdarknet.data.shapes import draw_shapes
+from jdarknet.formats.datafile import read_data, read_names
+from jdarknet.formats.errors import DarknetError
+from jdarknet.network.cfg import load_cfg, save_cfg
+from jdarknet.network.weights import load_on_host
+from jdarknet.tasks import drawing, jobs
+from jdarknet.tasks.detect import detector
+from jdarknet.tasks.project import BASES, create
+from jdarknet.training.record import Backup
+from jdarknet.training.start import Request
+
+
+def _unused(name: str) -> Path:
+    return next(path for n in itertools.count(1) if not (path := Path(name if n == 1 else f"{name}-{n}")).exists())
+
+
+def new(arguments: argparse.Namespace) -> None:
+    name, folder = arguments.cfg or "tiny", Path(arguments.folder)
+    base = Path(name) if Path(name).is_file() else BASES.get(name)
+    if base is None:
+        raise DarknetError(f"{name}: is neither a cfg file nor one of {', '.join(BASES)}")
+    if arguments.weights and not Path(arguments.weights).is_file():
+        raise DarknetError(f"{arguments.weights}: No such file")
+    size = {f"net.{side}": getattr(arguments, side) for side in ("width", "height") if getattr(arguments, side)}
+    net = load_cfg(base, size | dict(arguments.set), arguments.dialect)
+    out = Path(arguments.out) if arguments.out else _unused(f"{folder.resolve().name}-training")
+    project = create(folder, net, out, read_names(arguments.names) if arguments.names else None, arguments.srand or 0)
+    if arguments.set:  # they outrank the schedule that was chosen
+        save_cfg(load_cfg(project.cfg, dict(arguments.set)), project.cfg)
+    weights = [arguments.weights, "-weights_cfg", base] if arguments.weights else []
+    print(
+        f"{len(project.train)} images to train on and {len(project.valid)} to validate; classes: {', '.join(project.names)}"
+    )
+    print(f"Wrote {project.data} and {project.cfg}. Train with:\n")
+    print(shlex.join(map(str, ["jdarknet", "detector", "train", project.data, project.cfg, *weights, "-map"])))
+
+
+def demo(arguments: argparse.Namespace) -> int:
+    out, seed = Path(arguments.out) if arguments.out else _unused("jdarknet-demo"), arguments.srand or 0
+    if out.exists() and any(out.iterdir()):
+        raise DarknetError(f"{out}: is not empty; choose another folder with -out")
+    print(f"Drawing 400 pictures of shapes into {out / 'shapes'}", flush=True)
+    draw_shapes(out / "shapes", 400, seed=seed)
+    project = create(out / "shapes", load_cfg(BASES["tiny"], {"net.width": 128, "net.height": 128}), out, seed=seed)
+    save_cfg(load_cfg(project.cfg, {"net.max_batches": 600, **dict(arguments.set)}), project.cfg)
+    data, backup = read_data(project.data), Backup(out / "backup", project.cfg.stem)
+    options = jobs.Options(evaluate=True, epochs=10)
+    if status := run(
+        Request(project.cfg, seed=seed),
+        lambda net: jobs.detector_job(net, data, options),
+        backup.folder,
+        out / "chart.png",
+    ):
+        return status
+    images = [read_image(sample.path) for sample in project.valid[:9]]
+    found = detector(*load_on_host(project.cfg, backup.weights("final")), thresh=0.5)(images)
+    write_image(
+        out / "predictions.jpg", drawing.sheet([drawing.draw(*each, project.names) for each in zip(images, found)])
+    )
+    print(f"\nLook at {out / 'predictions.jpg'} (pictures that it was not trained on) and {out / 'chart.png'}")
+    print("For pictures of your own: jdarknet new FOLDER")
+    return 0

@@ -1,0 +1,42 @@
+"""A drawn data set, for the demo: discs, squares and triangles on blotchy backgrounds."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from jdarknet import ops
+from jdarknet.data.images import write_image
+from jdarknet.formats.files import write_text
+
+NAMES = ("disc", "square", "triangle")
+_TURN = np.linspace(0, 2 * np.pi, 40)
+_OUTLINES = (  # each fills the square from -1 to 1
+    np.column_stack([np.cos(_TURN), np.sin(_TURN)]),
+    np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]),
+    np.array([[0, -1], [1, 1], [-1, 1]]),
+)
+
+
+def _picture(rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
+    image, labels = cv2.resize(rng.integers(20, 110, (5, 5, 3), np.uint8), (size, size)), np.zeros((0, 5))
+    for kind in rng.integers(len(NAMES), size=rng.integers(2, 6)):
+        side = rng.uniform(0.15, 0.4)
+        box = np.array([*rng.uniform(side / 2, 1 - side / 2, 2), side, side])
+        if not ops.box_iou(labels[:, 1:], box[None]).any():
+            outline = ((box[:2] + _OUTLINES[kind] * side / 2) * size).astype(np.int32)
+            cv2.fillPoly(image, [outline], rng.integers(110, 256, 3).tolist(), cv2.LINE_AA)
+            labels = np.vstack([labels, [kind, *box]])
+    return image, labels
+
+
+def draw_shapes(folder: Path, count: int, size: int = 256, seed: int = 0) -> None:
+    """Writes images, a Darknet label file beside each, and classes.txt."""
+    rng = np.random.default_rng(seed)
+    write_text(folder / "classes.txt", "".join(f"{name}\n" for name in NAMES))
+    for index in range(count):
+        image, labels = _picture(rng, size)
+        write_image(folder / f"{index:04}.jpg", image)
+        write_text(
+            folder / f"{index:04}.txt", "".join(" ".join(f"{value:g}" for value in row) + "\n" for row in labels)
+        )

@@ -1,0 +1,74 @@
+"""Fitting a detector's cfg to a data set: classes, filters, anchors and schedule."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jdarknet.data.detection_set import Sample
+from jdarknet.layers import Region, Yolo
+from jdarknet.layers.head import DetectionHead
+from jdarknet.network.graph import Network
+from jdarknet.tasks.anchors import find_anchors
+from jdarknet.tasks.detect import last_head
+
+_BATCH, _EPOCHS, _FEWEST_ITERATIONS = 16, 80, 1500
+_VALUES_AT_ONCE = 1 << 28  # layer outputs in one subdivision: a few GB in training
+
+
+def adapt(base: Network, samples: Sequence[Sample], classes: int) -> Network:
+    """The base network, changed in all that depends on the data."""
+    last_head(base)
+    sizes = np.concatenate([sample.boxes[:, 3:] for sample in samples])
+    layers, changes = list(base.layers), _anchor_changes(base, sizes)
+    for index, head in enumerate(base.layers):
+        if isinstance(head, DetectionHead):
+            # Training at one size compiles once.
+            head = layers[index] = dataclasses.replace(
+                head, classes=classes, max=None, map=None, random=0.0, **changes.get(index, {})
+            )
+            feeder, key = base.feeder(index)
+            layers[feeder] = dataclasses.replace(layers[feeder], **{key: head.wanted_inputs()})  # type: ignore[arg-type]
+    return _scheduled(dataclasses.replace(base, layers=layers), len(samples))
+
+
+def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]]:
+    """For each head. The finest grid takes the smallest anchors, and no anchor is left out of every mask."""
+    changes: dict[int, dict[str, Any]] = {}
+    yolos = {index: layer for index, layer in enumerate(net.layers) if isinstance(layer, Yolo)}
+    if yolos:
+        count, first = sum(len(head.used) for head in yolos.values()), 0
+        pixels = find_anchors(sizes * (net.settings.width, net.settings.height), count)[0]
+        anchors = tuple(np.maximum(pixels.round(), 1).ravel().tolist())
+        for index in sorted(yolos, key=lambda index: -net.nodes[index].shape[0]):
+            mask = tuple(range(first, first := first + len(yolos[index].used)))
+            changes[index] = {"anchors": anchors, "num": count, "mask": mask, "counters_per_class": None}
+    for index, layer in enumerate(net.layers):
+        if isinstance(layer, Region):
+            cells = find_anchors(sizes * net.nodes[index].shape[1::-1], layer.num)[0]
+            changes[index] = {"anchors": tuple(np.maximum(cells.round(2), 0.01).ravel().tolist()), "tree": None}
+    return changes
+
+
+def _scheduled(net: Network, images: int) -> Network:
+    """Adam with a cosine decay: unlike SGD on Darknet's summed deltas, its steps do not grow with the boxes an image."""
+    values = sum(math.prod(node.shape) for node in net.nodes)
+    iterations = max(round(_EPOCHS * images / _BATCH, -2), _FEWEST_ITERATIONS)
+    return net.with_settings(
+        batch=_BATCH,
+        subdivisions=next((n for n in (1, 2, 4) if _BATCH // n * values <= _VALUES_AT_ONCE), 8),
+        adam=True,
+        b2=0.99,
+        learning_rate=float(
+            f"{min(0.002 * math.sqrt(1e6 / net.floats), 0.002):.1g}"
+        ),  # larger networks take smaller steps
+        decay=0.0005,
+        burn_in=100,
+        power=2.0,
+        policy="sgdr",
+        max_batches=int(iterations),
+        **dict.fromkeys(("steps", "scales", "sgdr_cycle")),
+        ema_alpha=0.0,
+    )

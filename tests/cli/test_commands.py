@@ -1,0 +1,222 @@
+import contextlib
+import json
+import os
+import pty
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import jdarknet as jd
+from jdarknet.cli import devices
+
+pytestmark = pytest.mark.usefixtures("project")
+MODEL = "det.data det.cfg det.weights"
+
+
+def test_help_does_not_import_jax():
+    code = "import sys; from jdarknet.cli.main import main; main(['--help']); sys.exit('jax' in sys.modules)"
+    assert b"detector train" in subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+
+
+def test_usage_errors(jdarknet):
+    assert "did you mean -thresh" in jdarknet(f"detector test {MODEL} -tresh 0.5", status=2)
+    assert "from 0 to 1" in jdarknet(f"detector test {MODEL} -thresh 25", status=2)
+    assert "unknown command" in jdarknet("detector trian", status=2)
+    assert "this is a cfg" in jdarknet("detector test det.cfg det.data det.weights a.jpg", status=1)
+    assert "is no detector" in jdarknet("detector train det.data cls.cfg", status=1)
+
+
+def test_summary(jdarknet):
+    output = jdarknet("summary det.cfg -set net.width=3200 -set net.height=3200")
+    assert "800 x 800 x 16" in output and f"Total BFLOPS {2 * 800**2 * (27 * 4 + 4 * 16) / 1e9:.3f}" in output
+
+
+def test_unused_card_gets_a_hint(jdarknet, project, monkeypatch):
+    if devices.describe(None) != "CPU":
+        pytest.skip("the card is in use")
+    monkeypatch.setattr(devices, "_NVIDIA_CARDS", project)
+    assert "hint: an NVIDIA card is unused" in jdarknet("summary det.cfg")
+
+
+def test_detector_test_prints_darknets_lines(jdarknet):
+    lines = jdarknet(f"detector -ext_output -dont_show test {MODEL} shapes/0000.jpg -i 0").splitlines()
+    assert re.fullmatch(r"shapes/0000.jpg: Predicted in \d+\.\d{6} milli-seconds\.", lines[0])
+    pattern = r"[a-z]+: \d+%\t\(left_x: +(-?\d+)   top_y: +-?\d+   width: +\d+   height: +\d+\)"
+    lefts = [int(re.fullmatch(pattern, line)[1]) for line in lines[1:-1]]
+    assert len(lefts) > 3 and lefts == sorted(lefts) and cv2.imread("predictions.jpg").shape == (48, 48, 3)
+    assert (
+        jdarknet(f"detector test {MODEL} shapes/0000.jpg -ext_output -set net.batch=64").splitlines()[1:] == lines[1:]
+    )
+
+
+def test_json_survives_odd_names_and_a_bad_image(jdarknet):
+    Path("shapes/classes.txt").write_text('a "b"\nc\\d\né\n', "utf-8")
+    shutil.copy("shapes/0000.jpg", 'x "y".jpg')
+    output = jdarknet(f"detector test {MODEL} -out r.json -thresh .1", stdin=b'gone.jpg\r\nx "y".jpg\r\n', status=1)
+    (frame,) = json.loads(Path("r.json").read_text())
+    assert "gone.jpg: No such file" in output and frame["filename"] == 'x "y".jpg'
+    assert {entry["name"] for entry in frame["objects"]} == {'a "b"', "c\\d", "é"}
+
+
+def test_save_labels_loses_nothing(jdarknet):
+    before = Path("shapes/0000.txt").read_text()
+    Path("shapes/0001.txt").unlink()
+    jdarknet(f"detector test {MODEL} shapes -save_labels -out_folder drawn")
+    assert Path("shapes/0000.txt").read_text() == before and np.loadtxt("shapes/0001.txt").shape[1] == 5
+    assert len(list(Path("drawn").iterdir())) == 6
+    assert "would overwrite" in jdarknet(f"detector test {MODEL} shapes -out_folder shapes", status=1)
+
+
+def test_video(jdarknet):
+    writer = cv2.VideoWriter("in.avi", cv2.VideoWriter.fourcc(*"MJPG"), 10, (48, 48))
+    for index in range(5):
+        writer.write(cv2.imread(f"shapes/{index:04}.jpg"))
+    writer.release()
+    jdarknet(f"detector demo {MODEL} in.avi -out_filename out.mp4 -json_file_output out.json")
+    assert cv2.VideoCapture("out.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 5
+    last = cv2.VideoCapture("in.avi")
+    frames = [last.read()[1][..., ::-1] for _ in range(5)]
+    expected = [len(found.scores) for found in jd.detector(*jd.load("det.cfg", "det.weights"))(frames)]
+    assert [len(frame["objects"]) for frame in json.loads(Path("out.json").read_text())] == expected
+    assert "cannot be opened" in jdarknet(f"detector demo {MODEL} gone.avi", status=1)
+
+
+def test_map_valid_and_anchors(jdarknet):
+    output = jdarknet(f"detector map {MODEL} -points 11")
+    assert re.search(r"^class_id = 0, name = disc, ap = \d+\.\d\d%   \t \(TP = \d+, FP = \d+\)$", output, re.M)
+    assert re.search(r"^ mean average precision \(mAP@0.50\) = 0\.\d{6}, or \d+\.\d\d %$", output, re.M)
+    jdarknet(f"detector valid {MODEL}")
+    assert re.match(r"0000( \d+\.\d{6}){5}\n", Path("results/comp4_det_test_disc.txt").read_text())
+    for index in range(6):
+        Path(f"shapes/{index:04}.txt").write_text("0 .5 .5 .1 .2\n1 .5 .5 .6 .5\n")
+    assert "anchors =  10, 40,  60,100" in jdarknet(
+        "detector calc_anchors det.data -num_of_clusters 2 -width 100 -height 200"
+    )
+
+
+def test_detector_training(jdarknet):
+    output = jdarknet("detector -map train det.data det.cfg -mjpeg_port 8090 -show_imgs -set net.mosaic=1")
+    assert re.search(
+        r"^ 4: \d+\.\d{6}, \d+\.\d{6} avg loss, 0.001000 rate, \d+\.\d{6} seconds, 16 images, \d\.\d{6} hours left$",
+        output,
+        re.M,
+    )
+    assert "notice: -mjpeg_port" in output and "mean average precision (mAP@0.50)" in output
+    for name in (
+        "chart.png",
+        "augmented.jpg",
+        "backup/det_best.weights",
+        "backup/det_last.weights",
+        "backup/det_run/chart.png",
+    ):
+        assert Path(name).is_file()
+    assert jd.load_cfg("backup/det_run/net.cfg").settings.mosaic
+    assert json.loads(Path("backup/det_run/run.json").read_text()).keys() >= {"seed", "dialect", "versions"}
+    before = {path: path.stat().st_mtime_ns for path in Path("backup").rglob("*")}
+    assert "-clear" in jdarknet("detector train det.data det.cfg backup/det_final.weights", status=1)
+    assert before == {path: path.stat().st_mtime_ns for path in Path("backup").rglob("*")}
+    final = Path("backup/det_final.weights").read_bytes()
+    assert "earlier run" in jdarknet("detector train det.data det.cfg backup/det_final.weights -clear")
+    assert (
+        Path("backup/det_earlier1/det_final.weights").read_bytes()
+        == final
+        != Path("backup/det_final.weights").read_bytes()
+    )
+
+
+def test_backbones_and_misfits(jdarknet):
+    jdarknet("partial det.cfg det.weights det.conv.1 1")
+    assert "Filled layers 0 from det.conv.1; layers 1 start at random" in jdarknet(
+        "detector train det.data det.cfg det.conv.1"
+    )
+    Path("long.weights").write_bytes(Path("det.weights").read_bytes() + bytes(8))
+    for command in "test", "train":
+        assert re.search(
+            "844 bytes.*needs 836 bytes", jdarknet(f"detector {command} det.data det.cfg long.weights", status=1)
+        )
+
+
+def test_check_reports_everything_before_training(jdarknet):
+    assert "No problems" in jdarknet("check det.data det.cfg")
+    Path("shapes/0000.txt").unlink()
+    Path("shapes/0001.txt").write_text("7 .5 .5 .1 .1")
+    Path("shapes/0002.jpg").write_text("")
+    for command in "check", "detector train":
+        assert "3 problems" in jdarknet(f"{command} det.data det.cfg", status=1)
+    assert not Path("backup").exists()
+
+
+def test_new_prints_a_command_that_trains(jdarknet):
+    Path("shapes/classes.txt").write_text("disc\nsquare\ntriangle\nspare\n")
+    command = jdarknet("new shapes det.cfg det.weights -out here -set net.max_batches=2").splitlines()[-1]
+    net = jd.load_cfg("here/shapes.cfg")
+    assert (net.layers[1].filters, net.layers[2].classes) == (18, 4) and 4 < min(net.layers[2].anchors) < max(
+        net.layers[2].anchors
+    ) < 13
+    assert [len(Path(f"here/{name}.txt").read_text().splitlines()) for name in ("train", "valid")] == [5, 1]
+    assert "Filled layers 0 " in jdarknet("", *shlex.split(command)[1:])
+    assert "already there" in jdarknet("new shapes det.cfg -out here", status=1)
+
+
+@pytest.mark.parametrize("base", ["tiny", "small", "tiny-xnor"])
+def test_shipped_bases(jdarknet, base):
+    jdarknet(f"new shapes {base} -out here")
+    assert "No problems" in jdarknet("check here/shapes.data here/shapes.cfg")
+
+
+def test_classifier(jdarknet):
+    assert "top-1 accuracy = 1.000000" in jdarknet("classifier train cls.data cls.cfg -set net.max_batches=60")
+    model = "cls.data cls.cfg backup/cls_final.weights"
+    assert jdarknet(f"classifier valid {model}").endswith("11: top 1: 1.000000, top 2: 1.000000\n")
+    assert re.search(
+        r"milli-seconds.\nred: 0\.\d{6}\n$", jdarknet(f"classifier predict {model} colours/red/0.png -t 1")
+    )
+
+
+def test_pack(jdarknet):
+    assert "nothing to pack" in jdarknet("pack det.cfg det.weights det.packed", status=1)
+    jdarknet("pack det.cfg det.weights det.packed -set 1.xnor=1")
+    float_lines, packed_lines = (
+        jdarknet(
+            f"detect det.cfg det.{kind} shapes/0000.jpg -ext_output -set 1.xnor=1 -names shapes/classes.txt"
+        ).splitlines()[1:]
+        for kind in ("weights", "packed")
+    )
+    assert float_lines == packed_lines and len(float_lines) > 3
+    assert "cannot be trained" in jdarknet("detector train det.data det.cfg det.packed", status=1)
+
+
+def test_text(jdarknet):
+    assert float(jdarknet("rnn train text.cfg -file text.txt -holdout .1").split("bits a character = ")[1][:8]) < 0.5
+    assert jdarknet("rnn generate text.cfg backup/text_final.weights -seed abc -len 9 -temp 0") == "abcdeabcdeab\n"
+
+
+def test_sweep_restarts(jdarknet):
+    command = "sweep cls.data cls.cfg -grid net.learning_rate=0.01/1e30 -seeds 0,1 -set net.max_batches=3"
+    assert jdarknet(command).count("Starting from") == 4
+    table = Path("sweep/results.csv").read_text()
+    assert table.count("diverged") == 2 and len(table.splitlines()) == 5 and Path("sweep/chart.png").is_file()
+    shutil.rmtree("sweep/net.learning_rate=0.01_seed=1")
+    assert jdarknet(command).count("Starting from") == 1 and Path("sweep/results.csv").read_text() == table
+    assert "another cfg" in jdarknet(f"{command} -set net.decay=0", status=1)
+
+
+def test_a_terminal_gets_a_bar(project):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "jdarknet", "classifier", "train", "cls.data", "cls.cfg"]
+    process = subprocess.Popen(
+        command, cwd=project, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    )
+    os.close(theirs)
+    output = b""
+    with contextlib.suppress(OSError):  # the terminal closes with the program
+        while chunk := os.read(ours, 4096):
+            output += chunk
+    assert process.wait() == 0 and b"30/30" in output and b"left on " in output and b"avg loss" not in output
