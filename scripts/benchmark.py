@@ -100,7 +100,8 @@ def report(row: dict[str, Any], peak: float) -> bool:
         agreed &= not wrong
         print(
             f"  {name:24}{1000 * result.seconds:9.2f}{result.seconds / ours.seconds:8.2f}"
-            f"{row['flops'] / result.seconds / peak:9.0%}{''.join(f'{text:>9}' for text in extras)}{'  DISAGREES' * wrong}",
+            f"{row['flops'] / result.seconds / peak:9.0%}"
+            f"{''.join(f'{text:>9}' for text in extras)}{'  DISAGREES' * wrong}",
             flush=True,
         )
     return agreed

@@ -22,6 +22,5 @@ for name, net in ("Darknet", darknet), ("Bi-Real", bi_real):
     for x, labels in zip(points[16:], inside[16:]):
         run, metrics = jd.train_step(net, run, x, jax.nn.one_hot(labels, 2))
     (probabilities,) = jd.predictor(net, run.params, run.state)(points[:16].reshape(-1, 2))
-    print(
-        f"{name}: flipped {metrics['flipped']:.4f}, accuracy {(probabilities.argmax(1) == inside[:16].ravel()).mean():.3f}"
-    )
+    accuracy = (probabilities.argmax(1) == inside[:16].ravel()).mean()
+    print(f"{name}: flipped {metrics['flipped']:.4f}, accuracy {accuracy:.3f}")

@@ -47,9 +47,10 @@ def training_report(
     def line(row: dict[str, Any]) -> None:
         seconds.append(row["seconds"])
         hours = statistics.median(seconds) * (settings.max_batches - row["iteration"]) / 3600
+        images = row["iteration"] * settings.images_per_iteration
         print(
             f" {row['iteration']}: {row['loss']:f}, {row['average_loss']:f} avg loss, {row['rate']:f} rate, "
-            f"{row['seconds']:f} seconds, {row['iteration'] * settings.images_per_iteration} images, {hours:f} hours left",
+            f"{row['seconds']:f} seconds, {images} images, {hours:f} hours left",
             flush=True,
         )
         show_score(row)

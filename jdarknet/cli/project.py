@@ -37,9 +37,8 @@ def new(arguments: argparse.Namespace) -> None:
     if arguments.set:  # they outrank the schedule that was chosen
         save_cfg(load_cfg(project.cfg, dict(arguments.set)), project.cfg)
     weights = [arguments.weights, "-weights_cfg", base] if arguments.weights else []
-    print(
-        f"{len(project.train)} images to train on and {len(project.valid)} to validate; classes: {', '.join(project.names)}"
-    )
+    print(f"Classes: {', '.join(project.names)}")
+    print(f"{len(project.train)} images to train on, and {len(project.valid)} to validate")
     print(f"Wrote {project.data} and {project.cfg}. Train with:\n")
     print(shlex.join(map(str, ["jdarknet", "detector", "train", project.data, project.cfg, *weights, "-map"])))
 

@@ -40,7 +40,7 @@ def _requests(arguments: argparse.Namespace) -> dict[str, Request]:
     """By name. Values are separated by slashes, as a value may hold commas."""
     base, requests = request_of(arguments), {}
     axes = [[(target, value.strip()) for value in values.split("/")] for target, values in arguments.grid]
-    for *choices, seed in itertools.product(*axes, arguments.seeds):
+    for choices, seed in itertools.product(itertools.product(*axes), arguments.seeds):
         name = " ".join([*(f"{target}={value}" for target, value in choices), f"seed={seed}"])
         requests[name] = base._replace(overrides=dict([*arguments.set, *choices]), seed=seed)
     return requests

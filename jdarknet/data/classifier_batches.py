@@ -55,7 +55,7 @@ class ClassifierBatches:
 
     def _example(self, index: int, rng: random.Random) -> Batch:
         image = self._images[self._data.images[index]]
-        view = warp(image, self._view(*image.shape[:2], rng), self._settings.input_shape, (0,))
+        view = warp(image, self._view(image.shape[0], image.shape[1], rng), self._settings.input_shape, (0,))
         return photometric.recolour(view, self._settings, rng), self._truth(self._data.classes[index])
 
     def _view(self, height: int, width: int, rng: random.Random) -> np.ndarray:

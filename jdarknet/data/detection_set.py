@@ -67,7 +67,7 @@ def _checked(labels: list[Label], classes: int, problems: list[str], repairs: di
             problems.append(f"{where}: class {kind:g} is not among the {classes} classes, 0 to {classes - 1}")
         elif max(x, y, width, height) > 2:
             problems.append(f"{where}: these look like pixels; divide them by the image's width and height")
-        elif min(width, height) < 0 or not (-_OVERHANG <= min(x, y) and max(x, y) <= 1 + _OVERHANG):
+        elif min(width, height) < 0 or not (min(x, y) >= -_OVERHANG and max(x, y) <= 1 + _OVERHANG):
             problems.append(f"{where}: the box has a negative size or lies outside the image")
         elif min(right, 1) <= max(left, 0) or min(bottom, 1) <= max(top, 0):
             repairs["of no size skipped"].append(where)

@@ -93,12 +93,12 @@ class DetectorBatches:
 
         whole = Rectangle(0, 0, size[1], size[0])
         if mix == "mosaic":
-            image, parts = np.empty((*size, settings.channels), np.uint8), []
+            canvas, parts = np.empty((*size, settings.channels), np.uint8), []
             for view, part in zip(views, mixing.quadrants(size, geometry)):
                 view = _against_centre(view, part, size)
-                image[part.slices] = self._draw(view, part, colours)
+                canvas[part.slices] = self._draw(view, part, colours)
                 parts.append(_clipped(view.boxes, part))
-            return image, np.concatenate(parts)
+            return canvas, np.concatenate(parts)
         image, boxes = self._draw(views[0], whole, colours), _clipped(views[0].boxes, whole)
         if mix is None:
             return image, boxes

@@ -44,7 +44,7 @@ class Affine(Layer):
     batch_normalize: bool = False
 
     def affine(self, scope: Scope, product: Callable[[Array], Array], weights: Array, activation: str) -> Array:
-        """`product(weights)`, normalised, biased and activated. At inference, normalising is folded into the weights."""
+        """`product(weights)`, normalised, biased and activated. Inference folds the normalising into the weights."""
         biases, normalizing = scope["biases"], self.batch_normalize and scope.train
         if self.batch_normalize and not scope.train:
             scale, biases = folded(scope, biases)

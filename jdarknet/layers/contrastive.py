@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jdarknet import ops
 from jdarknet.layers.base import Loss, Scope, Shape, SizeMismatch
@@ -57,9 +56,9 @@ class Contrastive(Loss):
         taken = jax.vmap(is_last, (0, None))(slots, count).ravel()
 
         # One row an assignment, in the order of Darknet's memory: image, anchor, cell.
-        image, row, anchor = np.indices((*truths.present.shape, len(head.used))).reshape(3, -1)
+        image, row, anchor = jnp.indices((*truths.present.shape, len(head.used))).reshape(3, -1)
         order = jnp.argsort((image * len(head.used) + anchor) * (count + 1) + slots.ravel())
-        image, row, slots, taken = (jnp.asarray(array)[order] for array in (image, row, slots.ravel(), taken))
+        image, row, slots, taken = (array[order] for array in (image, row, slots.ravel(), taken))
         objects = image // 2 * truths.present.shape[1] + row
         kinds = truths.classes[image, row] * scope.steps + image // (batch // scope.steps)
 

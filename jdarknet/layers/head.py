@@ -48,8 +48,8 @@ class Grid(NamedTuple):
     """Where each slot, one for every cell and anchor, stands. Slots run cell by cell."""
 
     size: Shape  # height and width
-    cells: np.ndarray  # [S, 2]: column and row
-    anchors: np.ndarray  # [S, 2]: width and height, relative to the image
+    cells: Array  # [S, 2]: column and row
+    anchors: Array  # [S, 2]: width and height, relative to the image
 
     @classmethod
     def of(cls, size: Shape, anchors: np.ndarray) -> "Grid":
@@ -151,8 +151,8 @@ class AnchorHead(DetectionHead):
             )
             if len(self.anchors) < 2 * self.num or len(self.anchors) % 2:
                 raise fault
-            warn(f"{fault}; the rest are not used")
+            warn(f"{fault}; the rest are used only where a mask names them")
 
     @property
     def anchor_sizes(self) -> np.ndarray:
-        return np.array(self.anchors or [0.5] * 2 * self.num, np.float32).reshape(-1, 2)[: self.num]
+        return np.array(self.anchors or [0.5] * 2 * self.num, np.float32).reshape(-1, 2)

@@ -56,7 +56,7 @@ class Region(AnchorHead):
         return self.num * (5 + self.classes)
 
     def _grid(self, y: Array) -> Grid:
-        return Grid.of(y.shape[1:3], self.anchor_sizes / np.array(y.shape[2:0:-1]))
+        return Grid.of(y.shape[1:3], self.anchor_sizes[: self.num] / np.array(y.shape[2:0:-1]))
 
     def __call__(self, scope: Scope, x: Array) -> Array:
         slots = x.reshape(x.shape[0], -1, 5 + self.classes)

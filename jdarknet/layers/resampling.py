@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jdarknet import ops
 from jdarknet.formats import limits
 from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, window_key
-from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE
+from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.resampling import depth_to_space, reinterpret, space_to_depth
@@ -39,7 +39,7 @@ class Reorg3d(Layer):
     """Space to depth; with `reverse`, depth to space."""
 
     sections: ClassVar[tuple[str, ...]] = ("reorg3d",)
-    only = ALEXEYAB
+    only: ClassVar[Dialect | None] = ALEXEYAB
 
     stride: int = window_key(1)
     reverse: bool = False

@@ -67,7 +67,7 @@ class Yolo(AnchorHead):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if max(self.used) >= self.num:
+        if max(self.used) >= len(self.anchor_sizes):
             raise self.fault(f"mask names anchor {max(self.used)}, but num={self.num}", "mask")
         if self.counters_per_class and len(self.counters_per_class) != self.classes:
             raise self.fault(f"counters_per_class needs {self.classes} numbers, one a class", "counters_per_class")
@@ -124,7 +124,7 @@ class Yolo(AnchorHead):
     def assign(self, truths: Truths, size: Shape, input_size: Shape) -> Array:
         """[M, anchors]: the slots that answer for each truth; one past the last slot where an anchor does not."""
         anchors, used = self._anchors(input_size), np.array(self.used)
-        chosen = shape_overlaps(anchors, truths).argmax(1)[:, None] == used
+        chosen = shape_overlaps(anchors[: self.num], truths).argmax(1)[:, None] == used
         if self.iou_thresh < 1:
             chosen |= shape_overlaps(anchors[used], truths, self.iou_thresh_kind) > self.iou_thresh
         slots = truths.cells(*size)[:, None] * len(used) + np.arange(len(used))
@@ -161,7 +161,7 @@ class Yolo(AnchorHead):
 
         # Assignments, in the order in which Darknet makes them: where two meet in a slot, the order matters.
         slots = self.assign(truths, grid.size, scope.input_size).ravel()
-        rows = np.arange(len(truths.present)).repeat(len(self.used))
+        rows = jnp.arange(len(truths.present)).repeat(len(self.used))
         iou = ops.box_iou(boxes[slots], truths.boxes[rows], "giou" if self.iou_loss == "giou" else "iou")
         miss, assignments = jnp.where(slots < count, 1 - iou, 0).sum(), (slots < count).sum()
         if self.truth_thresh < 1:

@@ -55,7 +55,8 @@ class Network:
         version: the header of the weights file that it was loaded with, so that saving gives the same bytes.
 
     Example:
-        net = jd.Network(jd.Settings(inputs=4), [jd.layers.Connected(output=3, activation="linear"), jd.layers.Softmax()])
+        layers = [jd.layers.Connected(output=3, activation="linear"), jd.layers.Softmax()]
+        net = jd.Network(jd.Settings(inputs=4), layers)
     """
 
     settings: Settings

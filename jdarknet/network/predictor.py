@@ -36,7 +36,7 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         constants = jax.device_put(traced.consts)
 
         def predict(constants: list[Array], x: Array) -> Any:
-            return tree.unflatten(jax.core.eval_jaxpr(jaxpr, constants, x))
+            return jax.tree.unflatten(tree, jax.core.eval_jaxpr(jaxpr, constants, x))
 
         return functools.partial(tuned_jit(predict).lower(constants, example).compile(), constants)
 

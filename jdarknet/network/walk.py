@@ -80,7 +80,7 @@ def walk(
     frozen_until = net.frozen_until if train else [0] * len(nodes)
 
     def run(indices: range, flow: _Flow) -> _Flow:
-        values, state, carry, costs = (type(part)(part) for part in flow)
+        values, state, carry, costs = dict(flow.values), dict(flow.state), dict(flow.carry), list(flow.costs)
         for index in indices:
             node = nodes[index]
             scope = dataclasses.replace(
@@ -121,8 +121,8 @@ def _run_layer(net: Network, node: Node, scope: Scope, values: dict[int, Array],
     ]
     if isinstance(layer, Loss):
         inputs = [x.astype(_wide(x)) for x in inputs]
-    elif net.settings.precision == "bfloat16" and not scope.packed:
-        inputs = [x.astype(jnp.bfloat16) for x in inputs]
+    elif net.settings.precision == "bfloat16":
+        inputs = [x if x.dtype == jnp.uint32 else x.astype(jnp.bfloat16) for x in inputs]
     with jax.named_scope(node.name):
         y = layer(scope, *inputs)
         if isinstance(layer, Loss) and scope.truth is not None:

@@ -85,8 +85,8 @@ def load(
 
     `dialect` and `overrides` are as for `load_cfg`, except that the file's header decides where the cfg does not.
     """
-    net, *arrays = load_on_host(cfg, weights, dialect, overrides)
-    return net, *jax.device_put(arrays)
+    net, params, state = load_on_host(cfg, weights, dialect, overrides)
+    return net, jax.device_put(params), jax.device_put(state)
 
 
 def save_weights(net: Network, params: Params, state: State, path: PathLike) -> None:

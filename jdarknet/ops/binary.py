@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.convolution import conv
 from jdarknet.ops.channels import per_channel
+from jdarknet.ops.convolution import conv
 
 
 def straight_through(

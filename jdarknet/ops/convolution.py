@@ -32,7 +32,7 @@ def conv(
 
 
 def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> direct.Lowering:
-    """Picks a lowering for a CPU. scripts/benchmark_convolution.py times them all."""
+    """Picks a lowering for a CPU."""
     batch, channels, (group_channels, filters) = x[0], x[3], weights[2:]
     height, width = window.output_size(x[1:3])
     if group_channels == 1 and channels > 1:

@@ -53,7 +53,7 @@ def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]
 
 
 def _scheduled(net: Network, images: int) -> Network:
-    """Adam with a cosine decay: unlike SGD on Darknet's summed deltas, its steps do not grow with the boxes an image."""
+    """Adam with a cosine decay: unlike SGD's, its steps do not grow with the number of boxes in an image."""
     values = sum(math.prod(node.shape) for node in net.nodes)
     iterations = max(round(_EPOCHS * images / _BATCH, -2), _FEWEST_ITERATIONS)
     return net.with_settings(

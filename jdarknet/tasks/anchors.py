@@ -9,7 +9,8 @@ _MOST_BOXES = 100_000  # a sample of this many gives the same anchors
 
 
 def _overlaps(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    return ops.box_iou(*(np.concatenate([np.zeros_like(wh), wh], -1) for wh in (sizes[:, None], anchors[None])))
+    a, b = (np.concatenate([np.zeros_like(wh), wh], -1) for wh in (sizes[:, None], anchors[None]))
+    return ops.box_iou(a, b)
 
 
 def find_anchors(sizes: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarray, float]:

@@ -38,7 +38,7 @@ class Detections(NamedTuple):
 
 def in_pixels(boxes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """The inverse of `Detections.relative`."""
-    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]]) * np.float32(size[::-1] * 2)
+    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]]) * np.array(size[::-1] * 2, np.float32)
 
 
 def last_head(net: Network) -> DetectionHead:
@@ -113,7 +113,7 @@ def detector(
         finite = np.isfinite(boxes[slots]).all(1)
         slots, classes = slots[finite], classes[finite]
         boxes, scores = boxes[slots], scores[slots, classes]
-        boxes = (boxes - _CENTRE) / np.float32(fitted.share * 2) + _CENTRE
+        boxes = (boxes - _CENTRE) / np.array(fitted.share * 2, np.float32) + _CENTRE
         kept = ops.nms(boxes, scores, classes, nms, *overlap)
         return Detections(in_pixels(boxes[kept], size), scores[kept], classes[kept], size)
 

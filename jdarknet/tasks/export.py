@@ -23,7 +23,7 @@ TOLERANCE = 1e-4
 Function = Callable[[Array], Sequence[Array]]
 
 
-def _task(net: Network, forward: Function, thresh: float) -> Function:
+def _task(net: Network, forward: Callable[[Array], tuple[Array, ...]], thresh: float) -> Function:
     """From NCHW images to boxes and scores, or to scores."""
     if net.detection_heads:
         return lambda x: detect.decoder(net, forward, thresh)(x.transpose(0, 2, 3, 1))

@@ -34,7 +34,7 @@ class Pipeline(Generic[Result]):
         self._run, self._batch = specialize(function), slice_size(net)
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
-        if isinstance(images, str | os.PathLike) or np.ndim(images if hasattr(images, "__array__") else None) in (2, 3):
+        if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) < 4:
             return _raised(self._process([images], 1)[0])  # type: ignore[list-item]
         return list(self.each(list(images)))
 
@@ -66,7 +66,7 @@ class Pipeline(Generic[Result]):
                 jax.device_get(self._run(np.stack(pixels + pixels[:1] * (size - len(pixels)))))
             )
             for index, row in zip(ready, zip(*outputs)):
-                results[index] = self._finish(tree.unflatten(row), *ready[index])
+                results[index] = self._finish(jax.tree.unflatten(tree, row), *ready[index])
         return results
 
 

@@ -48,7 +48,7 @@ def _names(run: Run) -> list[str]:
 
     def name(path: tuple) -> str:
         return jax.tree_util.keystr(
-            [k for k in path if not isinstance(k, jax.tree_util.SequenceKey)], simple=True, separator=":"
+            tuple(k for k in path if not isinstance(k, jax.tree_util.SequenceKey)), simple=True, separator=":"
         )
 
     return [name(path) for path, _ in jax.tree.leaves_with_path(run)]

@@ -1,7 +1,6 @@
 """The one training loop, for classifiers, detectors and text."""
 
 import contextlib
-import functools
 import math
 import signal
 import threading
@@ -16,13 +15,9 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jdarknet.data.sampling import Batch, Batches, prefetched
-from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
-from jdarknet.network.variables import Params, State
-from jdarknet.network.weights import save_weights
 from jdarknet.ops.target import cores, on_cpu
-from jdarknet.training import checkpoint, memory
-from jdarknet.training.chart import draw_chart
+from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper
 from jdarknet.training.record import Backup
 from jdarknet.training.start import Start
@@ -50,7 +45,7 @@ def train(
     say: Callable[[str], None],
     chart: Path | None = None,
 ) -> None:
-    """Trains to max_batches. Each iteration's metrics go to `report`, notices to `say`, and a copy of the chart to `chart`."""
+    """Trains to max_batches. Metrics go to `report`, notices to `say`, and a copy of the chart to `chart`."""
     net, run, notes = start.net, start.run, start.notes
     iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
     keeper = Keeper(start, backup, job.evaluation, chart, say)

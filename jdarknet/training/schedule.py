@@ -13,8 +13,8 @@ from jdarknet.ops.arrays import Array
 
 def _steps(settings: Settings, i: Array) -> Array:
     # Darknet stops at the first step that is still ahead, even if a later one has passed.
-    reached = i[None] >= np.maximum.accumulate(np.float32(settings.steps))
-    return jnp.where(reached, np.float32(settings.scales), 1).prod()
+    reached = i[None] >= np.maximum.accumulate(np.array(settings.steps, np.float32))
+    return jnp.where(reached, np.array(settings.scales, np.float32), 1).prod()
 
 
 def _sgdr(settings: Settings, i: Array) -> Array:
@@ -22,7 +22,7 @@ def _sgdr(settings: Settings, i: Array) -> Array:
     if growth == 1:
         progress = i / first - jnp.maximum(jnp.ceil(i / first) - 1, 0)
     else:
-        lengths = np.float32([first * growth**n for n in range(32) if n == 0 or first * growth ** (n - 1) < 2**32])
+        lengths = np.array([first * growth**n for n in range(32) if first * growth ** (n - 1) < 2**32], np.float32)
         cycle = (i[None] > lengths.cumsum()).sum()
         progress = (i - jnp.asarray(lengths.cumsum() - lengths)[cycle]) / jnp.asarray(lengths)[cycle]
     floor = settings.learning_rate_min / (settings.learning_rate or 1)

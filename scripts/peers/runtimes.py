@@ -1,5 +1,6 @@
 """Each runtime as a generator of functions, one for each fair setting. The fastest is the one that counts."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -65,9 +66,10 @@ def _torch_models(folder: Path, training: bool, device: str) -> Iterator[tuple[A
 def pytorch(folder: Path, device: str = "cpu", compiled: bool = False, precision: str = "float32") -> Settings:
     import torch
 
-    for model, x in _torch_models(folder, False, device):
+    for eager, x in itertools.islice(_torch_models(folder, False, device), 1 if compiled else 2):
+        model = torch.compile(eager) if compiled else eager
 
-        def run(model: Any = torch.compile(model) if compiled else model, x: Any = x) -> Any:
+        def run(model: Any = model, x: Any = x) -> Any:
             with torch.inference_mode(), torch.autocast(device, torch.bfloat16, precision == "bfloat16"):
                 outputs = model(x)
             return [y.float().numpy() for y in outputs] if device == "cpu" else torch.cuda.synchronize()

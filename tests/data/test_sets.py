@@ -80,7 +80,8 @@ def test_voc_and_coco():
     corners = "<xmin>3</xmin><ymin>3</ymin><xmax>7</xmax><ymax>7</ymax>"
     write(
         "Annotations/a.xml",
-        f"<a><size><width>8</width><height>16</height></size><object><name>b</name><bndbox>{corners}</bndbox></object></a>",
+        f"<a><size><width>8</width><height>16</height></size><object><name>b</name><bndbox>{corners}</bndbox>"
+        "</object></a>",
     )
     assert read("JPEGImages") == ([[BOX]], [])
     box = {"image_id": 7, "category_id": 3, "bbox": [2, 2, 4, 4]}

@@ -18,7 +18,10 @@ from jdarknet.network.weights import load_on_host
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 CFGS = [path.read_bytes() for path in sorted(REFERENCE.glob("*/*/net.cfg"))]
-VOC = b"<a><size><width>9</width><height>8</height></size><object><name>x</name><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>4</xmax><ymax>5</ymax></bndbox></object></a>"
+VOC = (
+    b"<a><size><width>9</width><height>8</height></size><object><name>x</name><bndbox><xmin>1</xmin>"
+    b"<ymin>2</ymin><xmax>4</xmax><ymax>5</ymax></bndbox></object></a>"
+)
 COCO = {"images": [{"id": 1, "file_name": "a", "width": 9, "height": 8}], "categories": [{"id": 2, "name": "x"}]}
 COCO["annotations"] = [{"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4]}]
 WORDS = [

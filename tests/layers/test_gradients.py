@@ -141,7 +141,8 @@ def test_region_of_pjreddie(cfg):
 def test_region_tree_and_map(cfg, tmp_path):
     (tmp_path / "classes.map").write_text("6\n9\n")
     net = cfg(
-        f"{ONE_CELL.format(15)} [region] classes=10 anchors=.5,.5 tree={FORWARD}/softmax_tree/classes.tree map=classes.map"
+        f"{ONE_CELL.format(15)} "
+        f"[region] classes=10 anchors=.5,.5 tree={FORWARD}/softmax_tree/classes.tree map=classes.map"
     )
     actual, _ = delta(net, np.zeros((1, 1, 1, 15), np.float32), np.float32([[[1, 0.5, 0.5, 0.5, 0.5]]]))
     np.testing.assert_allclose(actual.ravel()[5:], [2 / 3, -1 / 3, -1 / 3, 0.5, -0.5, 0, 0, 0, -0.5, 0.5], atol=1e-6)

@@ -10,7 +10,10 @@ import jdarknet as jd
 from jdarknet.network.variables import with_images_seen
 
 KEY = jax.random.key(0)
-SMALL = "[net] width=8 height=8 channels=3 [conv] filters=4 size=3 pad=1 batch_normalize=1 activation=leaky [maxpool] stride=2 [conv] filters=2"
+SMALL = (
+    "[net] width=8 height=8 channels=3 [conv] filters=4 size=3 pad=1 batch_normalize=1 activation=leaky "
+    "[maxpool] stride=2 [conv] filters=2"
+)
 X = np.random.default_rng(0).random((4, 8, 8, 3), np.float32)
 
 
@@ -58,7 +61,8 @@ def test_wide_and_narrow_layers_train_as_the_plain_ones(cfg):
     """Large enough for the CPU's fast paths to be chosen."""
     block = "[conv] size=3 pad=1 batch_normalize=1 activation=tanh"
     net = cfg(
-        f"[net] width=40 height=36 channels=3 {block} filters=8 {block} filters=8 groups=8 [conv] filters=32 {block} filters=32 "
+        f"[net] width=40 height=36 channels=3 {block} filters=8 {block} filters=8 groups=8 "
+        f"[conv] filters=32 {block} filters=32 "
         f"{block} filters=32 stride=2 groups=4 [maxpool] stride=2 {block} filters=48 [avgpool] [softmax]"
     )
     (params, state), x = jd.init(net, KEY), np.random.default_rng(0).random((2, 36, 40, 3), np.float32)

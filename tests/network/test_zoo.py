@@ -22,6 +22,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
 
 @pytest.mark.parametrize(("file", "dialect", "floats"), ROWS, ids=[row[0] for row in ROWS])
 def test_builds_and_traces(shared, file, dialect, floats):
+    if file == "alexeyab/cspx-p7-mish_hp.cfg":  # its anchors lack a comma
+        with pytest.raises(jd.DarknetError, match=r"cfg:2351: anchors="):
+            jd.load_cfg(shared / "cfg" / file)
+        anchors = ",".join(["8"] * 40)
+        assert jd.load_cfg(shared / "cfg" / file, {"yolo.anchors": anchors}).floats == int(floats)
+        return
     net = jd.load_cfg(shared / "cfg" / file, dialect=dialect)
     assert floats == "refused" or net.floats == int(floats)
     if Path(file).stem not in TRACED and not os.environ.get("JDARKNET_TRACE_ALL"):

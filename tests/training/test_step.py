@@ -55,7 +55,8 @@ def trained(net, steps, seen=0, x=X, truth=TRUTH, **options):
 @pytest.mark.parametrize(("dialect", "first"), [("pjreddie", 1), ("alexeyab", 6)])
 def test_adam(cfg, dialect, first):
     net = cfg(
-        "[net] inputs=3 batch=4 subdivisions=2 adam=1 learning_rate=.1 decay=.2 eps=.5 [conn] output=2 activation=linear [cost]",
+        "[net] inputs=3 batch=4 subdivisions=2 adam=1 learning_rate=.1 decay=.2 eps=.5 "
+        "[conn] output=2 activation=linear [cost]",
         dialect=dialect,
     )
     before, run, _ = trained(net, 3, seen=20)
@@ -73,7 +74,10 @@ def test_adam(cfg, dialect, first):
     )
 
 
-THREE = "[net] inputs=3 batch=4 learning_rate=.1 momentum=0 decay={} [conn] output=3 batch_normalize=1 [conn] output=3 {} [conn] output=2 [cost]"
+THREE = (
+    "[net] inputs=3 batch=4 learning_rate=.1 momentum=0 decay={} [conn] output=3 batch_normalize=1 "
+    "[conn] output=3 {} [conn] output=2 [cost]"
+)
 
 
 def moved(before, run):
@@ -139,7 +143,8 @@ def test_any_optax_transformation_and_one_trace(cfg):
 
 
 DEEP = "[net] width=6 height=6 channels=3 batch=4 subdivisions=2 learning_rate=.05 {} " + (
-    "[conv] filters=16 size=3 pad=1 batch_normalize=1 activation=mish [dropout] [conv] filters=16 [shortcut] from=0 [maxpool] stride=2 [conn] output=2 [softmax]"
+    "[conv] filters=16 size=3 pad=1 batch_normalize=1 activation=mish [dropout] [conv] filters=16 "
+    "[shortcut] from=0 [maxpool] stride=2 [conn] output=2 [softmax]"
 )
 
 

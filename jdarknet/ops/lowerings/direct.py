@@ -73,8 +73,8 @@ def _with_backward(forward: Lowering) -> Lowering:
 def _input_gradient(g: Array, weights: Array, window: Window, size: Pair) -> Array:
     channels = weights.shape[2]
     if window.stride == (1, 1) and window.size != (1, 1):
-        spans = [d * (k - 1) for k, d in zip(window.size, window.dilation)]
-        padding = tuple((span - before, span - after) for span, (before, after) in zip(spans, window.padding))
+        vertical, horizontal = ((d * (k - 1) - p[0], d * (k - 1) - p[1]) for k, _, p, d in zip(*window))
+        padding = vertical, horizontal
         return plain(g, lax.optimization_barrier(weights[::-1, ::-1].swapaxes(2, 3)), window._replace(padding=padding))
     columns = lax.dot_general(lax.collapse(g, 0, 3), lax.collapse(weights, 0, 3), (([1], [1]), ([], [])))
     columns = columns.reshape(*g.shape[:3], -1)

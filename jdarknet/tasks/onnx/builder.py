@@ -88,7 +88,8 @@ class Builder:
         self, inputs: list[onnx.ValueInfoProto], outputs: list[tuple[str, onnx.ValueInfoProto]]
     ) -> onnx.ModelProto:
         """The nodes that the outputs depend on."""
-        needed, nodes, constants = {tensor for tensor, _ in outputs}, [], []
+        needed, nodes = {tensor for tensor, _ in outputs}, []
+        constants: list[onnx.TensorProto] = []
 
         def name(tensor: Any) -> str:
             if isinstance(tensor, str):
