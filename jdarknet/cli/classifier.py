@@ -29,7 +29,7 @@ def valid(arguments: argparse.Namespace) -> None:
     net, params, state = load_model(arguments)
     labels, top = class_labels(net, data, "labels", "names"), arguments.t or data.count("top") or 1
     problems: list[str] = []
-    images = read_classification_set(data.file("valid", "train"), data.path.parent, labels, problems)
+    images = read_classification_set(data.file(data.validation_key()), data.path.parent, labels, problems)
     raise_all(problems)
     first = within = 0
     for index, rank in enumerate(tracked(ranks(net, params, state, images), len(images.images))):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jdarknet.cli.inputs import load_model, process
+from jdarknet.cli.inputs import is_live, load_model, output_path, process
 from jdarknet.data.images import SUFFIXES, read_image, write_image
 from jdarknet.formats.datafile import read_data, read_names
 from jdarknet.formats.errors import DarknetError, warn
@@ -32,6 +32,9 @@ def require_names(net: Network, names: Sequence[str], source: object, mapped: bo
 
 
 def _load(arguments: argparse.Namespace, names: list[str] | None) -> tuple[Pipeline[Detections], list[str]]:
+    inputs = [getattr(arguments, name, None) for name in ("data", "cfg", "weights", "image", "video")]
+    for output in filter(None, (arguments.out, arguments.json_file_output, arguments.out_filename)):
+        output_path(output, *inputs)
     net, params, state = load_model(arguments)
     if names is None:
         names = _names_nearby(net, Path(arguments.cfg))
@@ -70,21 +73,25 @@ def test(arguments: argparse.Namespace) -> int:
     return _test(arguments, data.names("names", "labels"), data.path.parent)
 
 
-def _picture_path(arguments: argparse.Namespace, path: Path) -> Path:
+def _picture_path(arguments: argparse.Namespace, path: Path, taken: dict[Path, Path]) -> Path:
     """Under -out_folder, with the subfolders that the image has below the one given."""
     root = Path(arguments.image or "").resolve()
     inside = path.resolve().is_relative_to(root) and root.is_dir()
     target = Path(arguments.out_folder, path.resolve().relative_to(root) if inside else path.name)
     if target.resolve() == path.resolve():
         raise DarknetError(f"-out_folder would overwrite {path}; choose another folder")
-    return target if target.suffix.lower() in SUFFIXES else target.with_name(f"{target.name}.jpg")
+    target = target if target.suffix.lower() in SUFFIXES else target.with_name(f"{target.name}.jpg")
+    while taken.setdefault(target, path) != path:  # images of one name from two folders
+        target = target.with_stem(f"{target.stem}_")
+    return target
 
 
 def _test(arguments: argparse.Namespace, given_names: list[str] | None, folder: Path) -> int:
     pipeline, names = _load(arguments, given_names)
     failures: list[str] = []
-    # Someone who types paths looks at predictions.jpg after each; else only the last would be seen.
-    interactive, unsaved = arguments.image is None and sys.stdin.isatty(), None
+    pictures: dict[Path, Path] = {}
+    # Someone who sends paths one by one may look at predictions.jpg after each; else only the last would be seen.
+    interactive, unsaved = is_live(arguments.image), None
     with results.json_array(arguments.out) as append:
         for frame, (name, path, found) in enumerate(process(pipeline, arguments.image, folder, failures), 1):
             _print(found, names, arguments.ext_output)
@@ -92,7 +99,9 @@ def _test(arguments: argparse.Namespace, given_names: list[str] | None, folder: 
             if arguments.save_labels and (existing := results.save_labels(found, path)):
                 print(f"notice: kept the labels in {existing}", file=sys.stderr)
             if arguments.out_folder or interactive:
-                _save(_picture_path(arguments, path) if arguments.out_folder else _PICTURE, path, found, names)
+                _save(
+                    _picture_path(arguments, path, pictures) if arguments.out_folder else _PICTURE, path, found, names
+                )
             else:
                 unsaved = path, found
     if unsaved:
@@ -109,8 +118,7 @@ def video(arguments: argparse.Namespace) -> None:
     pipeline, names = _load(arguments, read_data(arguments.data).names("names", "labels"))
     frames, rate = read_video(arguments.video or arguments.c)
     target = arguments.out_filename or (None if arguments.json_file_output else "predictions.mp4")
-    if target and arguments.video and Path(target).resolve() == Path(arguments.video).resolve():
-        raise DarknetError(f"{target} is the video being read; name another with -out_filename")
+    target = target and output_path(target, arguments.video)
     waiting: collections.deque[np.ndarray] = collections.deque()
 
     def queued(frame: np.ndarray) -> np.ndarray:
@@ -120,7 +128,7 @@ def video(arguments: argparse.Namespace) -> None:
     live, count, began = not Path(arguments.video or "").is_file(), 0, time.perf_counter()
     with (
         results.json_array(arguments.json_file_output) as append,
-        video_writer(Path(target), rate) if target else contextlib.nullcontext() as write,
+        video_writer(target, rate) if target else contextlib.nullcontext() as write,
         contextlib.suppress(KeyboardInterrupt),  # the usual way to end a camera's stream
     ):
         for count, found in enumerate(pipeline.each(map(queued, frames), eager=live), 1):
@@ -133,4 +141,4 @@ def video(arguments: argparse.Namespace) -> None:
         if not count:
             raise DarknetError(f"{arguments.video}: has no frames that can be read")
     print(f"AVG_FPS:{count / (time.perf_counter() - began):.1f}")
-    print(f"Saved {' and '.join(filter(None, (target, arguments.json_file_output)))}", file=sys.stderr)
+    print(f"Saved {' and '.join(str(path) for path in (target, arguments.json_file_output) if path)}", file=sys.stderr)

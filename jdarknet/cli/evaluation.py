@@ -20,9 +20,9 @@ from jdarknet.tasks.anchors import find_anchors
 from jdarknet.tasks.detect import Detections, detector, last_head
 
 
-def _read(data: DataFile, names: list[str], *splits: str, labelled: bool = True) -> DetectionSet:
+def _read(data: DataFile, names: list[str], split: str, labelled: bool = True) -> DetectionSet:
     problems: list[str] = []
-    images = read_detection_set(data.file(*splits), data.path.parent, names, problems, labelled=labelled)
+    images = read_detection_set(data.file(split), data.path.parent, names, problems, labelled=labelled)
     raise_all(problems)
     return images
 
@@ -37,7 +37,7 @@ def _detect_all(
         names = [names[index] for index in class_map.classes]
     elif not class_map or len(names) != len(class_map.classes):
         require_names(net, names, data.path)
-    images = _read(data, names, "valid", "train", labelled=labelled)
+    images = _read(data, names, data.validation_key(), labelled=labelled)
     detect = detector(net, params, state, thresh, nms, arguments.letter_box, class_map=class_map)
     return names, images, tracked(detect.each([sample.path for sample in images.samples]), len(images.samples))
 

@@ -54,6 +54,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "i": _value("N", "the GPU to use; -1 for the CPU", _within(int, -1)),
     "nogpu": _switch("use the CPU"),
     "dont_show": _switch("accepted; no window is ever opened"),
+    "show": _switch("accepted; no window is ever opened"),
     "gpus": _value("0,1", "the devices to split each subdivision across", _listed(_INDEX)),
     "coordinator": _value("HOST:PORT", "the first host of a cluster, or 'auto' under Slurm or Open MPI"),
     "hosts": _value("N", "how many processes the cluster has", _COUNT),
@@ -92,10 +93,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     "nms": _switch("include non-maximum suppression"),
     "names": _value("FILE", "class names"),
     "grid": _value("SECTION.key=A/B/C", "the values to try; repeatable", _assignment, [], action="append"),
-    "seeds": _value("0,1,2", "the seeds to try", _listed(_SEED), [0]),
+    "seeds": _value("0,1,2", "the seeds to try (default: that of -srand)", _listed(_SEED)),
 }
 
-COMMON = "set dialect srand i nogpu dont_show"
+COMMON = "set dialect srand i nogpu dont_show show"
 TRAINING = "clear weights_cfg backup gpus coordinator hosts host mjpeg_port json_port"
 IMAGE_TRAINING = f"{TRAINING} mAP_epochs cache_mb show_imgs"
 TESTING = "thresh hier letter_box ext_output out out_folder save_labels"

@@ -23,11 +23,24 @@ def load_model(arguments: argparse.Namespace) -> tuple[Network, Params, State]:
     return load_on_host(arguments.cfg, arguments.weights, arguments.dialect, dict(arguments.set))
 
 
+def is_live(image: str | None) -> bool:
+    """Whether paths arrive one by one, from a person or a program that waits for each answer."""
+    return image is None and (sys.stdin.isatty() or not sys.stdin.seekable())
+
+
+def output_path(name: str, *inputs: str | None) -> Path:
+    if Path(name).resolve() in [Path(path).resolve() for path in inputs if path]:
+        raise DarknetError(f"{name} is an input of this command; name another file to write")
+    return Path(name)
+
+
 def _names(image: str | None) -> Iterable[str]:
     if image is None:
         if sys.stdin.isatty():
             print("Enter image paths, one a line; Ctrl-D ends.", file=sys.stderr)
-        lines = (line.decode("utf-8-sig", "surrogateescape").strip() for line in iter(sys.stdin.buffer.readline, b""))
+        # Unbuffered: a thread that waits inside a buffered reader would abort the interpreter as it exits.
+        stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        lines = (line.decode("utf-8-sig", "surrogateescape").strip() for line in iter(stream.readline, b""))
         return filter(None, lines)
     if not Path(image).is_dir():
         return [image]
@@ -59,7 +72,7 @@ def process(
 
     paths = [queued(name) for name in names] if isinstance(names, list) else map(queued, names)
     began = time.perf_counter()
-    for result in pipeline.attempts(paths, eager=image is None and not sys.stdin.seekable()):
+    for result in pipeline.attempts(paths, eager=is_live(image)):
         name, path = waiting.popleft()
         if isinstance(result, DarknetError):
             print(f"error: {result}", file=sys.stderr)

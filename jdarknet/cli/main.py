@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -138,6 +139,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(unknown + _overview(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     arguments = parse(name, words[len(name.split()) :], flags)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     with warnings.catch_warnings():
         warnings.simplefilter("default", DarknetWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

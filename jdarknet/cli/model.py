@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 
-from jdarknet.cli.inputs import load_model
+from jdarknet.cli.inputs import load_model, output_path
 from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.weights import read_weights
@@ -46,10 +46,7 @@ def summary(arguments: argparse.Namespace) -> None:
 
 
 def _output(arguments: argparse.Namespace) -> Path:
-    path = Path(arguments.out)
-    if path.resolve() in (Path(arguments.weights).resolve(), Path(arguments.cfg).resolve()):
-        raise DarknetError(f"{path} is an input of this command; name another file to write")
-    return path
+    return output_path(arguments.out, arguments.cfg, arguments.weights, arguments.names)
 
 
 def partial(arguments: argparse.Namespace) -> None:

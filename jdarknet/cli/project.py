@@ -36,11 +36,14 @@ def new(arguments: argparse.Namespace) -> None:
     project = create(folder, net, out, read_names(arguments.names) if arguments.names else None, arguments.srand or 0)
     if arguments.set:  # they outrank the schedule that was chosen
         save_cfg(load_cfg(project.cfg, dict(arguments.set)), project.cfg)
+    dialect = ["-dialect", arguments.dialect] if arguments.dialect else []
     weights = [arguments.weights, "-weights_cfg", base] if arguments.weights else []
     print(f"Classes: {', '.join(project.names)}")
     print(f"{len(project.train)} images to train on, and {len(project.valid)} to validate")
     print(f"Wrote {project.data} and {project.cfg}. Train with:\n")
-    print(shlex.join(map(str, ["jdarknet", "detector", "train", project.data, project.cfg, *weights, "-map"])))
+    print(
+        shlex.join(map(str, ["jdarknet", "detector", "train", project.data, project.cfg, *weights, *dialect, "-map"]))
+    )
 
 
 def demo(arguments: argparse.Namespace) -> int:

@@ -26,7 +26,7 @@ from jdarknet.training.chart import draw_chart
 from jdarknet.training.keeper import Diverged
 from jdarknet.training.loop import Job
 from jdarknet.training.record import Backup, read_metrics
-from jdarknet.training.start import Request, training_network
+from jdarknet.training.start import Request, prepare
 
 
 def _job(arguments: argparse.Namespace, net: Network) -> Job:
@@ -40,7 +40,7 @@ def _requests(arguments: argparse.Namespace) -> dict[str, Request]:
     """By name. Values are separated by slashes, as a value may hold commas."""
     base, requests = request_of(arguments), {}
     axes = [[(target, value.strip()) for value in values.split("/")] for target, values in arguments.grid]
-    for choices, seed in itertools.product(itertools.product(*axes), arguments.seeds):
+    for choices, seed in itertools.product(itertools.product(*axes), arguments.seeds or [arguments.srand or 0]):
         name = " ".join([*(f"{target}={value}" for target, value in choices), f"seed={seed}"])
         requests[name] = base._replace(overrides=dict([*arguments.set, *choices]), seed=seed)
     return requests
@@ -66,8 +66,8 @@ def sweep(arguments: argparse.Namespace) -> int:
     folder, requests = Path(arguments.out or "sweep"), _requests(arguments)
     backups = {name: Backup(folder / re.sub(r"[^\w.=,+-]", "_", name), Path(arguments.cfg).stem) for name in requests}
     for name, request in requests.items():  # a fault in any of them shows before the first run
-        net, path = training_network(request), backups[name].folder / "request.json"
-        wanted = json.dumps({"data": arguments.data, "weights": arguments.weights, "cfg": cfg_text(net)}) + "\n"
+        net, path = prepare(request, backups[name])[0], backups[name].folder / "request.json"
+        wanted = json.dumps([arguments.data, arguments.weights, arguments.clear, net.dialect, cfg_text(net)]) + "\n"
         if backups[name].metrics.exists() and path.exists() and path.read_text() != wanted:
             raise DarknetError(
                 f"{path.parent} holds a run with another cfg, data or weights; choose a new folder with -out"

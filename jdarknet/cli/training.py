@@ -17,7 +17,7 @@ from jdarknet.network.graph import Network
 from jdarknet.tasks import drawing, jobs
 from jdarknet.training.loop import Interrupted, Job, train
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Request, begin, training_network
+from jdarknet.training.start import Request, begin, prepare
 
 
 def request_of(arguments: argparse.Namespace) -> Request:
@@ -37,9 +37,10 @@ def request_of(arguments: argparse.Namespace) -> Request:
 
 def run(request: Request, make_job: Callable[[Network], Job], folder: Path, chart: Path | None) -> int:
     """Trains, and returns the exit status."""
-    net = training_network(request)
+    backup = Backup(folder, request.cfg.stem)
+    net, request = prepare(request, backup)
     job, start = make_job(net), begin(net, request)
-    device, backup = devices.describe(request.devices), Backup(folder, request.cfg.stem)
+    device = devices.describe(request.devices)
     print(f"{start.description}; {net.dialect} dialect, seed {start.notes.seed}, on {device}", flush=True)
     try:
         with training_report(

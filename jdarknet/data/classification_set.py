@@ -20,10 +20,6 @@ class ClassificationSet(NamedTuple):
     classes: np.ndarray
 
 
-def _as_words(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", text))
-
-
 class _Labeller:
     """Finds the class that a file's folder or name gives."""
 
@@ -33,32 +29,35 @@ class _Labeller:
         self._lengths = sorted({len(label) for label in labels}, reverse=True)
 
     def _within(self, text: str) -> set[str]:
-        """The labels in the text that are not just part of a longer one there. Whole words go before fragments."""
+        """The labels that stand in the text as words, perhaps in the plural, and not just as part of a longer one."""
         spans = [
-            (at, at + n) for n in self._lengths for at in range(len(text) - n + 1) if text[at : at + n] in self._indices
+            (at, at + n)
+            for n in self._lengths
+            for at in range(len(text) - n + 1)
+            if text[at : at + n] in self._indices
+            and _breaks_at(text, at)
+            and (_breaks_at(text, at + n) or (text[at + n] == "s" and _breaks_at(text, at + n + 1)))
         ]
-        spans = [(a, b) for a, b in spans if not any(c <= a and b <= d and d - c > b - a for c, d in spans)]
-        words = [(a, b) for a, b in spans if _breaks_at(text, a) and _breaks_at(text, b)]
-        return {text[a:b] for a, b in words or spans}
+        return {text[a:b] for a, b in spans if not any(c <= a and b <= d and d - c > b - a for c, d in spans)}
 
     def __call__(self, path: Path) -> int:
         folder = path.absolute().parent.name
         if folder in self._indices:
             return self._indices[folder]
-        in_folder = {label for label in self._within(folder) if f" {_as_words(label)} " in f" {_as_words(folder)} "}
-        found = self._within(path.stem) or in_folder
+        found = self._within(path.stem) or self._within(folder)
         if len(found) == 1:
             return self._indices[found.pop()]
         if found:
             raise DarknetError(f"{path}: its class is ambiguous: {' or '.join(sorted(found))}")
         raise DarknetError(
-            f"{path}: neither its name nor its folder holds a label ({', '.join(self._labels[:5])}, ...)"
+            f"{path}: neither its name nor its folder has a label as a word ({', '.join(self._labels[:5])})"
         )
 
 
 def _breaks_at(text: str, at: int) -> bool:
+    """Words end at punctuation, between letters and digits, and at a capital after a small letter."""
     pair = text[max(at - 1, 0) : at + 1]
-    return len(pair) < 2 or not (pair.isalpha() or pair.isdigit())
+    return len(pair) < 2 or not (pair.isalpha() or pair.isdigit()) or (pair[0].islower() and pair[1].isupper())
 
 
 def read_classification_set(

@@ -46,9 +46,9 @@ def _decode(path: PathLike, flags: int) -> np.ndarray:
 
 
 def unreadable(path: Path) -> str | None:
-    """Why an image cannot be read, if it cannot."""
+    """Why an image cannot be read, if it cannot. A JPEG decodes much faster at an eighth of its size."""
     try:
-        _decode(path, cv2.IMREAD_REDUCED_GRAYSCALE_8)
+        _decode(path, cv2.IMREAD_REDUCED_GRAYSCALE_8 if path.suffix.lower() in SUFFIXES[:2] else cv2.IMREAD_GRAYSCALE)
     except DarknetError as error:
         return str(error)
     return None

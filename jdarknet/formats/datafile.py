@@ -12,6 +12,13 @@ from jdarknet.formats.files import PathLike, locate, read_lines
 
 _KEYS = ("classes", "train", "valid", "test", "names", "labels", "backup", "results", "eval", "top", "map")
 _REFUSED = ("difficult", "leaves")
+# Paths may hold a #, so a comment needs a blank before it unless it follows a number, and is never inside quotes.
+_COMMENT = r"""^\s*[#;]|\s[#;](?![^"]*"\s*$)|(?<=\d)#(?!\S*[./\\"])"""
+
+
+def quoted(path: Path) -> str:
+    """A path as a value, in quotes only if part of it would be taken for a comment."""
+    return f'"{path}"' if re.search(_COMMENT, str(path)) else str(path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +48,12 @@ class DataFile:
                     raise DarknetError(f"{where}: {error}") from None
         raise DarknetError(f"{self.path}: needs a line `{keys[0]} = ...`")
 
+    def validation_key(self) -> str:
+        if self.text("valid", "") or not self.text("train", ""):
+            return "valid"
+        warn(f"{self.path}: has no valid=, so scores are those of the training images")
+        return "train"
+
     def folder(self, key: str) -> Path:
         """A folder to write to, from the working folder as in Darknet. Its default name is the key."""
         return Path(self.text(key, key).strip('"').replace("\\", "/"))
@@ -56,8 +69,7 @@ class DataFile:
 
 def read_data(path: PathLike) -> DataFile:
     options: dict[str, Option] = {}
-    # Paths may hold a #, so a trailing comment needs a blank before it unless the value is a number.
-    for number, line in read_lines(path, limits.CFG_BYTES, comments=r"(^|\s)[#;]|(?<=\d)#(?![^\s]*[./\\])"):
+    for number, line in read_lines(path, limits.CFG_BYTES, comments=_COMMENT):
         if line.startswith("["):
             raise DarknetError(f"{path}:{number}: this is a cfg, not a .data file; the order is DATA CFG WEIGHTS")
         add_option(options, line, f"{path}:{number}")

@@ -57,7 +57,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield path
         return
     target = path.resolve()
-    partial = target.with_name(f".{target.stem}.partial{path.suffix}")
+    partial = target.with_name(f".{target.stem}.{os.getpid()}.partial{path.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -73,4 +73,4 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="surrogateescape")  # file names need not be UTF-8

@@ -94,21 +94,23 @@ class Coco(NamedTuple):
 
 
 def read_coco(path: Path) -> Coco:
-    data = read_bytes(path, limits.ANNOTATION_BYTES)
+    data, where = read_bytes(path, limits.ANNOTATION_BYTES), str(path)
     try:
         document = json.loads(data)
         categories = sorted((category["id"], str(category["name"])) for category in document["categories"])
         classes = {category: index for index, (category, _) in enumerate(categories)}
-        sizes = {image["id"]: (image["width"], image["height"]) for image in document["images"]}
+        sizes = {image["id"]: (float(image["width"]), float(image["height"])) for image in document["images"]}
         labels = collections.defaultdict(list)
         for number, entry in enumerate(document.get("annotations", ())):
-            if not entry.get("iscrowd"):
+            where = f"{path}: annotation {entry.get('id', number)}"
+            if entry.get("iscrowd") not in (1, "1"):
                 left, top, width, height = map(float, entry["bbox"])
                 row = classes[entry["category_id"]], *_relative(left, top, width, height, sizes[entry["image_id"]])
-                labels[entry["image_id"]].append(Label(f"{path}: annotation {entry.get('id', number)}", row))
+                labels[entry["image_id"]].append(Label(where, row))
+        where = str(path)
         images = [CocoImage(image["id"], str(image["file_name"]), labels[image["id"]]) for image in document["images"]]
     except KeyError as error:
-        raise DarknetError(f"{path}: not a COCO annotation file: it lacks the key or id {error}") from None
+        raise DarknetError(f"{where}: not valid COCO: it lacks the key or id {error}") from None
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise DarknetError(f"{path}: not a COCO annotation file: {error}") from None
+        raise DarknetError(f"{where}: not valid COCO: {error}") from None
     return Coco([name for _, name in categories], [category for category, _ in categories], images)

@@ -115,9 +115,10 @@ class Spec(_Record):
                     if cls.refused[name] not in (text, re.sub(r"\.0*$", "", text)):
                         raise ValueError("this key is not supported")
                 elif name not in cls.inert:
-                    near = difflib.get_close_matches(name.lower(), cls.vocabulary(), 1, 0.75)
+                    spellings = {known.lower(): known for known in cls.vocabulary()}
+                    near = difflib.get_close_matches(name.lower(), spellings, 1, 0.75)
                     if near and name not in known_elsewhere:
-                        raise ValueError(f"unknown key; did you mean {near[0]}?")
+                        raise ValueError(f"unknown key; did you mean {spellings[near[0]]}?")
                     warn(f"{where}: no Darknet reads {name} in [{section.name}]; it has no effect")
             except ValueError as error:
                 raise DarknetError(f"{where}: {name}={text[:60]}: {error}") from None

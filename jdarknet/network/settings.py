@@ -77,7 +77,7 @@ class Settings(Spec):
     max_ratio: float | None = key(default=None, low=0.01, only=PJREDDIE)
     blur: int = key(default=0, low=0, high=limits.WINDOW, only=ALEXEYAB)
     gaussian_noise: int = key(default=0, low=0, only=ALEXEYAB)
-    mixup: bool = key(default=False, only=ALEXEYAB)
+    mixup: int = key(default=0, low=0, high=1, only=ALEXEYAB)
     cutmix: bool = key(default=False, only=ALEXEYAB)
     mosaic: bool = key(default=False, only=ALEXEYAB)
     letter_box: bool = key(default=False, only=ALEXEYAB)

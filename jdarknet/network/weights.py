@@ -1,5 +1,6 @@
 """A network's arrays, to and from .weights files."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import PathLike
 from jdarknet.formats.packed import is_packed
 from jdarknet.formats.weights import Version, WeightsFile, read_weights, write_weights
@@ -74,6 +75,8 @@ def load_on_host(
     net = network_for(cfg, file, dialect, overrides)
     if file.size != _expected_size(net, file):
         raise _misfit(net, weights, file)
+    if not np.isfinite(file.floats).all():
+        warn(f"{weights}: holds numbers that are not finite, as a diverged run leaves")
     reader = _Reader(file)
     return net, *assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
 
@@ -90,7 +93,7 @@ def load(
 
 
 def save_weights(net: Network, params: Params, state: State, path: PathLike) -> None:
-    """Writes a .weights file that Darknet reads, and that loads again in the same dialect."""
+    """Writes a .weights file that Darknet reads, with the header of the network's dialect."""
     seen, version = images_seen(state), net.version or net.rules.version
     if seen >> 32 and version.header.size < net.rules.version.header.size:
         version = net.rules.version
@@ -126,11 +129,14 @@ def load_backbone(net: Network, weights: PathLike, key: Array, source: Network |
     if is_packed(weights):
         raise DarknetError(f"{weights}: a packed file has lost the real weights, and cannot be trained further")
     file = read_weights(weights)
-    found = _leading_layers(source or net, weights, file)
+    found = _leading_layers(source or _as_written(net, file), weights, file)
     filled = [
         index
         for index, (ours, theirs) in enumerate(zip(net.nodes, (source or net).nodes))
-        if ours.name in found and not ours.layer.dontload and _shapes(ours) == _shapes(theirs)
+        if ours.name in found
+        and not ours.layer.dontload
+        and _shapes(theirs).items() <= _shapes(ours).items()
+        and theirs.slots
     ]
     kept, fresh = {net.nodes[index].name for index in filled}, init(net, key)
 
@@ -139,6 +145,16 @@ def load_backbone(net: Network, weights: PathLike, key: Array, source: Network |
 
     params, state = jax.device_put(assemble(net, value, 0 if source else file.seen))
     return Backbone(params, state, filled)
+
+
+def _as_written(net: Network, file: WeightsFile) -> Network:
+    """The header of a backbone does not choose the dialect, but it does say in which order its arrays stand."""
+    theirs = dialect_of(file.version)
+    if theirs == net.rules or file.size == _expected_size(net, file):
+        return net
+    with contextlib.suppress(DarknetError):  # then that fork cannot have written it
+        return dataclasses.replace(net, dialect=theirs.name)
+    return net
 
 
 def _shapes(node: Node) -> dict[str, tuple[int, ...]]:

@@ -1,6 +1,7 @@
 """One `conv`, and the choice of how to compute it."""
 
 import functools
+import math
 
 import jax.numpy as jnp
 
@@ -33,21 +34,24 @@ def conv(
 
 def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> direct.Lowering:
     """Picks a lowering for a CPU."""
-    batch, channels, (group_channels, filters) = x[0], x[3], weights[2:]
-    height, width = window.output_size(x[1:3])
+    channels, (group_channels, filters), taps = x[3], weights[2:], len(window.taps)
+    positions = x[0] * math.prod(window.output_size(x[1:3]))
     if group_channels == 1 and channels > 1:
         return depthwise.convolve
     if group_channels != channels:
         return grouped.convolve
-    if channels * len(window.taps) <= THIN or (channels <= 4 and len(window.taps) <= 9):
+    if channels * taps <= 16 or (channels <= 4 and taps <= 9):
         return direct.multiply_add
-    if window.size == (1, 1) or channels <= 4:
+    if (
+        (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+        and min(channels, filters) >= WMIN
+        and positions > SMALL
+    ):
+        # Larger tiles save multiplications but enlarge the weights, whose reading dominates on small maps.
+        return functools.partial(winograd.convolve, tile=4 if positions >= 1024 else T3 if positions >= 400 else T2)
+    if taps == 1 or positions <= COL:
         return direct.matrix_product
-    if (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and min(channels, filters) >= WMIN:
-        return functools.partial(
-            winograd.convolve, tile=4 if batch * height * width >= T4 else T3 if batch * height * width >= 400 else T2
-        )
     return direct.kernel
 
 
-THIN, WMIN, T4, T3, T2 = 16, 32, 1024, 4, 2
+WMIN, T3, T2, SMALL, COL = 32, 4, 2, 0, 0

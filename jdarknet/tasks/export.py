@@ -12,7 +12,8 @@ from jdarknet.data.images import resize
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
 from jdarknet.layers.base import Shape
-from jdarknet.network.graph import Network
+from jdarknet.network.functions import apply
+from jdarknet.network.graph import INPUT, Network
 from jdarknet.network.predictor import inference, predictor
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Array
@@ -64,9 +65,24 @@ def _errors(ours: Sequence[Array], theirs: Sequence[Array]) -> np.ndarray:
     """For each image, the largest difference in any output, over that output's largest magnitude."""
     errors = []
     for expected, actual in zip(jax.device_get(ours), jax.device_get(theirs)):
+        if np.isnan(expected).all():
+            raise DarknetError("the network's outputs are not numbers, so there is nothing worth exporting")
         expected, actual = (np.nan_to_num(array.reshape(len(array), -1)).astype(float) for array in (expected, actual))
         errors.append(abs(actual - expected).max(1) / max(abs(expected).max(), 1e-30))
     return np.max(errors, axis=0)
+
+
+def _damped(net: Network, params: Params, state: State, probes: np.ndarray) -> Params:
+    """The same parameters, with each head's logits scaled down to about 1.
+
+    The logistic, softmax and exp turn a logit's absolute error into the result's. Random weights can give logits in
+    the thousands, which float32 itself rounds by more than the tolerance.
+    """
+    feeders = [net.nodes[net.feeder(head)[0]] for head in net.heads]
+    feeders = [node for node in feeders if "weights" in node.slots and node.sources != (INPUT,)]
+    inputs, _ = apply(net, params, state, probes.transpose(0, 2, 3, 1), layers=[node.sources[0] for node in feeders])
+    sizes = {node.name: max(float(abs(x).max()), 1) for node, x in zip(feeders, inputs)}
+    return params | {name: params[name] | {"weights": params[name]["weights"] / size} for name, size in sizes.items()}
 
 
 def export(
@@ -93,7 +109,7 @@ def export(
         How far the file's outputs are from `predictor`'s, relative to their size.
 
     Raises:
-        DarknetError: if that is more than 1e-4. No file is written then.
+        DarknetError: if that is more than 1e-4, even with the logits scaled down. No file is written then.
     """
     write = {".onnx": _write_onnx, ".stablehlo": _write_stablehlo}.get(Path(path).suffix)
     if write is None:
@@ -109,29 +125,38 @@ def export(
         "names": json.dumps(list(names or map(str, range(classes)))),
         "resize": "letterbox" if letterbox else "stretch" if net.detection_heads else "crop",
     }
-    plain, binary = (
-        _task(net, inference(net, params, state), thresh),
-        any(getattr(x, "xnor", False) for x in net.layers),
-    )
+    binary = any(getattr(layer, "xnor", False) for layer in net.layers)
     outputs, probes = ["boxes", "scores"] if net.detection_heads else ["scores"], _probes(net, 5 if binary else 2)
+
+    def distance(expected: Sequence[Array], actual: Sequence[Array]) -> float:
+        # Rounding before an xnor layer can flip a sign, and with it one image's outputs, in any two runtimes.
+        return float((np.median if binary else np.max)(_errors(expected, actual)))
+
+    def written(
+        params: Params, path: Path, then: Callable = lambda *ys: ys, more: Sequence[str] = ()
+    ) -> Sequence[Array]:
+        function = _task(net, inference(net, params, state), thresh)
+        with ops.lowering_for("export"):
+            return write(lambda x: then(*function(x)), probes.shape[1:], [*outputs, *more], metadata, path)(probes)
+
+    def predicted(params: Params) -> Sequence[Array]:
+        return _task(net, predictor(net, params, state), thresh)(probes)
 
     def suppress(boxes: Array, scores: Array) -> Sequence[Array]:
         return fixed_nms(boxes, scores, thresh, 0.45, *detect.last_head(net).overlap)
 
-    def verify(expected: Sequence[Array], actual: Sequence[Array]) -> float:
-        # Rounding before an xnor layer can flip a sign, and with it one image's outputs, in any two runtimes.
-        error = float((np.median if binary else np.max)(_errors(expected, actual)))
+    def require(error: float) -> None:
         if not error <= TOLERANCE:
             raise DarknetError(
                 f"{path} was not written: its outputs differ from jdarknet's by {error:.1e} of their size"
             )
-        return error
 
     with jax.default_matmul_precision("highest"), replacing(path) as partial:
-        expected = _task(net, predictor(net, params, state), thresh)(probes)
-        with ops.lowering_for("export"):
-            error = verify(expected, raw := write(plain, probes.shape[1:], outputs, metadata, partial)(probes))
-            if nms:  # checked on the file's own boxes, as rounding may reorder equal scores
-                final = write(lambda x: suppress(*plain(x)), probes.shape[1:], [*outputs, "classes"], metadata, partial)
-                error = max(error, verify(jax.jit(suppress)(*raw)[1:2], final(probes)[1:2]))
+        error = distance(predicted(params), raw := written(params, partial))
+        if not error <= TOLERANCE:
+            damped = _damped(net, params, state, probes)
+            require(distance(predicted(damped), written(damped, partial)))
+            written(params, partial)
+        if nms:  # checked on the file's own boxes, and by score, as rounding may reorder equal ones
+            require(distance(jax.jit(suppress)(*raw)[1:2], written(params, partial, suppress, ["classes"])[1:2]))
     return error

@@ -47,6 +47,10 @@ def network_problems(net: Network) -> list[str]:
         problems.append(
             net.layers[-1].fault("the network has no loss: end it with [softmax], [cost] or a detection head")
         )
+    if settings.max_batches == 0:
+        problems.append(settings.fault("max_batches is 0, so there is nothing to train", "max_batches"))
+    if settings.channels not in (0, 1, 3, 4):
+        problems.append(settings.fault("images have 1, 3 or 4 channels", "channels"))
     if settings.subdivisions > settings.batch:
         problems.append(settings.fault(f"subdivisions exceeds batch={settings.batch}", "subdivisions"))
     if settings.time_steps > 1 and not net.is_recurrent:
@@ -74,7 +78,7 @@ def _every(net: Network, images: int, options: Options) -> int:
 
 
 def _splits(data: DataFile, options: Options) -> list[str]:
-    return ["train", "valid"] if options.evaluate and "valid" in data.options else ["train"]
+    return list(dict.fromkeys(["train", data.validation_key()])) if options.evaluate else ["train"]
 
 
 def detector_job(net: Network, data: DataFile, options: Options) -> Job:

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import random
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from jdarknet.data.detection_set import DetectionSet, Sample, label_file, read_detection_set
 from jdarknet.data.images import images_under
-from jdarknet.formats.datafile import read_names
+from jdarknet.formats.datafile import quoted, read_names
 from jdarknet.formats.errors import DarknetError, raise_all, warn
 from jdarknet.formats.files import locate, write_text
 from jdarknet.formats.labels import read_coco, read_darknet_labels, read_voc_objects
@@ -62,25 +63,27 @@ def _find_names(folder: Path, images: list[Path], coco: Path | None) -> list[str
     return sorted(voc) or [f"class{index}" for index in range(highest + 1)]
 
 
+def _members(folder: Path, samples: list[Sample], names: tuple[str, ...]) -> set[Path]:
+    """The images that the folder itself puts in a split, by a list such as valid.txt or a subfolder such as valid/."""
+    if listed := next((path for name in names if (path := folder / f"{name}.txt").is_file()), None):
+        return {locate(line, folder).resolve() for line in read_names(listed)}
+    inside = (sample.path for sample in samples if sample.path.is_relative_to(folder))
+    return {path.resolve() for path in inside if set(names) & set(path.relative_to(folder).parts)}
+
+
 def _split(folder: Path, samples: list[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
-    """The folder's own split, as a valid.txt or a valid/ folder, or else a random one."""
-    listed = next((path for name in _VALID if (path := folder / f"{name}.txt").is_file()), None)
-    if listed:
-        held = {locate(line, folder).resolve() for line in read_names(listed)}
-    else:
-        held = {
-            s.path.resolve()
-            for s in samples
-            if s.path.is_relative_to(folder) and set(_VALID) & set(s.path.relative_to(folder).parts)
-        }
-    if not held:
-        count = min(max(round(_HELD_OUT * len(samples)), 1), _MOST_HELD_OUT)
-        held = {sample.path.resolve() for sample in random.Random(seed).sample(samples, count)}
+    paths = [sample.path.resolve() for sample in samples]
+    training = _members(folder, samples, ("train",)) or set(paths) - _members(folder, samples, ("test",))
+    if not (held := _members(folder, samples, _VALID)):
+        count = min(max(round(_HELD_OUT * len(training)), 1), _MOST_HELD_OUT, len(training))
+        held = set(random.Random(seed).sample(sorted(training), count))
     train, valid = (
-        [sample for sample in samples if (sample.path.resolve() in held) == wanted] for wanted in (False, True)
+        [sample for sample, path in zip(samples, paths) if path in part] for part in (training - held, held)
     )
     if not train or not valid:
         raise DarknetError(f"{folder}: {len(samples)} image(s) leave none to {'validate' if train else 'train'} on")
+    if rest := len(samples) - len(train) - len(valid):
+        warn(f"{folder}: {rest} image(s) are outside its own training and validation splits, and are left out")
     return train, valid
 
 
@@ -108,7 +111,9 @@ def create(folder: Path, base: Network, out: Path, names: list[str] | None = Non
     if existing := [str(path) for path in files.values() if path.exists()]:
         raise DarknetError(f"{', '.join(existing)} already there; choose another folder with -out")
     names = names or _find_names(folder, images, coco)
-    problems: list[str] = []
+    problems = [
+        f"{str(path)!a}: its name is not UTF-8; rename it" for path in images if re.search("[\udc80-\udcff]", str(path))
+    ]
     data = read_detection_set(coco or folder, folder, names, problems, decode=True)
     raise_all(problems)
     train, valid = _split(folder, data.samples, seed)
@@ -119,7 +124,7 @@ def create(folder: Path, base: Network, out: Path, names: list[str] | None = Non
     entries = {role: files[role] for role in ("train", "valid", "names")} | {"backup": out / "backup"}
     write_text(
         files["data"],
-        f"classes = {len(names)}\n" + "".join(f"{key} = {path.absolute()}\n" for key, path in entries.items()),
+        f"classes = {len(names)}\n" + "".join(f"{key} = {quoted(path.absolute())}\n" for key, path in entries.items()),
     )
     save_cfg(net, files["cfg"])
     return Project(files["data"], files["cfg"], names, train, valid)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import save_weights
 from jdarknet.training import checkpoint
@@ -107,7 +107,10 @@ class Keeper(contextlib.AbstractContextManager):
     def _draw(self) -> None:
         began = time.monotonic()
         name = self._evaluation.name if self._evaluation else ""
-        draw_chart({self._backup.stem: read_metrics(self._backup.metrics)}, name, *self._charts)
+        try:
+            draw_chart({self._backup.stem: read_metrics(self._backup.metrics)}, name, *self._charts)
+        except DarknetError as error:  # no reason to stop training
+            warn(str(error))
         self._next_chart = time.monotonic() + max(_CHART_SECONDS, 100 * (time.monotonic() - began))
 
     def diverged(self, iteration: int) -> Diverged:
@@ -120,8 +123,7 @@ class Keeper(contextlib.AbstractContextManager):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._begun:
-            with contextlib.suppress(*([DarknetError] if error else [])):  # a full disk must not hide the first error
-                self._draw()
+            self._draw()
         if isinstance(error, DarknetError) and self._saved is not None:
             kept = f"The last good weights, of iteration {self._saved}, are kept in {self._backup.weights('last')}"
             raise type(error)(f"{error}\n{kept}") from None

@@ -33,7 +33,7 @@ class Interrupted(Exception):
     """A signal stopped the run, which was saved first."""
 
     def __init__(self, number: int, weights: Path) -> None:
-        super().__init__(f"Stopped and saved. To go on, train from {weights}, with neither -clear nor -weights_cfg")
+        super().__init__(f"Stopped and saved. To go on, train from {weights}, without -clear")
         self.number = number
 
 
@@ -107,15 +107,16 @@ class _Stepper:
 
 
 class _Signals(contextlib.ExitStack):
-    """Once armed, Ctrl-C and SIGTERM wait for the end of the iteration. A second one acts at once."""
+    """Once armed, Ctrl-C, SIGTERM and a hang-up wait for the end of the iteration. A second one acts at once."""
 
     _number, _armed = 0, False
 
     def arm(self) -> None:
         if not self._armed and threading.current_thread() is threading.main_thread():
             self._armed = True
-            for number in signal.SIGINT, signal.SIGTERM:
-                self.callback(signal.signal, number, signal.signal(number, self._note))
+            for number in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    self.callback(signal.signal, number, signal.signal(number, self._note))
 
     def _note(self, number: int, frame: object) -> None:
         self._number = number

@@ -1,5 +1,6 @@
 """What a run leaves in its backup folder."""
 
+import glob
 import importlib.metadata
 import itertools
 import json
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import psutil
 
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import write_text
@@ -38,6 +40,9 @@ class Backup(NamedTuple):
     def create(self) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
+            for leftover in self.folder.glob(f".{glob.escape(self.stem)}_*.partial.weights"):  # from a killed save
+                if not psutil.pid_exists(int(leftover.name.split(".")[-3])):
+                    leftover.unlink()
         except OSError as error:
             raise DarknetError(f"cannot make the backup folder {self.folder}: {error.strerror}") from None
 

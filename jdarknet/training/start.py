@@ -11,11 +11,12 @@ import jax
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.packed import is_packed
 from jdarknet.formats.weights import read_weights
-from jdarknet.network.cfg import Overrides, load_cfg
-from jdarknet.network.graph import Network
+from jdarknet.network.cfg import Overrides, load_cfg, read_specs
+from jdarknet.network.graph import Network, fork_of
 from jdarknet.network.variables import images_seen, init, with_images_seen
 from jdarknet.network.weights import load_backbone, load_on_host, network_for
 from jdarknet.training import checkpoint
+from jdarknet.training.record import Backup
 from jdarknet.training.step import Run, placed, start_training
 
 
@@ -38,17 +39,35 @@ class Start(NamedTuple):
     description: str
 
 
-def training_network(request: Request) -> Network:
-    if request.weights is None or request.weights_cfg or is_packed(request.weights):
-        return load_cfg(request.cfg, request.overrides, request.dialect)
+def _source(request: Request) -> Network | None:
+    """The network that the weights were written for, if that is given."""
+    if request.weights is None or request.weights_cfg is None:
+        return None
+    return network_for(request.weights_cfg, read_weights(request.weights), request.dialect, None)
+
+
+def _for_backup(request: Request, backup: Backup) -> Request:
+    """A run's own last weights, with -weights_cfg left over from its first command, need no other cfg."""
+    own = request.weights is not None and request.weights.resolve() == backup.weights("last").resolve()
+    return request._replace(weights_cfg=None) if own and not request.clear else request
+
+
+def prepare(request: Request, backup: Backup) -> tuple[Network, Request]:
+    """The network to train, in the dialect of its keys or else of the weights, and the request as it is to be read."""
+    request = _for_backup(request, backup)
+    if request.weights is None or is_packed(request.weights):
+        return load_cfg(request.cfg, request.overrides, request.dialect), request
+    if source := _source(request):
+        settings, layers = read_specs(request.cfg, request.overrides)
+        return Network(
+            settings, layers, request.dialect or (fork_of([settings, *layers]) or source.rules).name
+        ), request
     net = network_for(request.cfg, read_weights(request.weights), request.dialect, request.overrides)
-    return dataclasses.replace(net, version=None)
+    return dataclasses.replace(net, version=None), request
 
 
 def begin(net: Network, request: Request) -> Start:
     settings = net.settings
-    if settings.max_batches == 0:
-        raise settings.fault("max_batches is 0, so there is nothing to train; set it in [net]", "max_batches")
     start = _resume(net, request) or _afresh(net, request)
     if (done := int(start.run.iteration)) >= settings.max_batches:
         raise DarknetError(
@@ -80,8 +99,9 @@ def _afresh(net: Network, request: Request) -> Start:
     if request.weights is None:
         (params, state), description = init(net, key), "Starting from random weights"
     else:
-        source = load_cfg(request.weights_cfg, dialect=request.dialect) if request.weights_cfg else None
-        params, state, filled = load_backbone(net, request.weights, key, source)
+        params, state, filled = load_backbone(
+            net, request.weights, key, None if is_packed(request.weights) else _source(request)
+        )
         if not filled:
             raise DarknetError(f"{request.weights}: none of its layers fits {request.cfg}")
         fresh = [index for index, node in enumerate(net.nodes) if node.slots and index not in filled]

@@ -5,6 +5,7 @@ import pty
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -220,3 +221,35 @@ def test_a_terminal_gets_a_bar(project):
         while chunk := os.read(ours, 4096):
             output += chunk
     assert process.wait() == 0 and b"30/30" in output and b"left on " in output and b"avg loss" not in output
+
+
+def test_outputs_never_replace_inputs(jdarknet):
+    before = Path("det.weights").read_bytes()
+    for command in (
+        f"detector test {MODEL} shapes/0000.jpg -out det.weights",
+        "partial det.cfg det.weights det.weights 1",
+    ):
+        assert "is an input" in jdarknet(command, status=1)
+    assert Path("det.weights").read_bytes() == before
+
+
+def test_new_keeps_a_given_split_in_an_awkward_folder(jdarknet):
+    Path("shapes/train.txt").write_text("0000.jpg\n0001.jpg\n")
+    Path("shapes/valid.txt").write_text("0002.jpg\n")
+    assert "3 image(s) are outside" in jdarknet("new shapes det.cfg -out", "set #2")
+    assert "No problems" in jdarknet("check", "set #2/shapes.data", "set #2/shapes.cfg")
+
+
+def test_fine_tuning_resumes_with_its_first_flags(jdarknet):
+    jdarknet(f"detector train {MODEL} -weights_cfg det.cfg")
+    command = "detector train det.data det.cfg backup/det_last.weights -weights_cfg det.cfg -set net.max_batches=6"
+    assert "Resuming after iteration 4" in jdarknet(command)
+
+
+def test_paths_are_answered_one_by_one_until_ctrl_c(project):
+    command = [sys.executable, "-m", "jdarknet", "detector", "test", *MODEL.split(), "-thresh", "1"]
+    with subprocess.Popen(command, cwd=project, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(b"shapes/0000.jpg\n")
+        assert b"Saved predictions.jpg\n" in iter(process.stderr.readline, b"")
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130

@@ -102,6 +102,8 @@ def test_voc_and_coco():
         ("x/noperson3.jpg", "noperson"),
         ("x/1_person.jpg", "person"),
         ("x/location_dog.jpg", "dog"),
+        ("dogs/vacation_01.jpg", "dog"),
+        ("birds/scatter.jpg", "neither"),
         ("x/cat_and_dog.jpg", "ambiguous"),
         ("classification/1.jpg", "neither"),
     ],

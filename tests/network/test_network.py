@@ -132,3 +132,11 @@ def test_lowers_for_cuda(cfg):
         == 4
         < training.mlir_module().count("stablehlo.convolution")
     )
+
+
+def test_a_backbone_is_read_in_the_order_of_its_header(cfg, tmp_path):
+    theirs = cfg("[net] inputs=3 [lstm] output=2", dialect="pjreddie")
+    params, state = jd.init(theirs, KEY)
+    jd.save_weights(theirs, params, state, tmp_path / "w")
+    loaded = jd.load_backbone(cfg("[net] inputs=3 [lstm] output=2 [conn]"), tmp_path / "w", jax.random.key(1))
+    jax.tree.map(np.testing.assert_array_equal, loaded.params["000_lstm"], params["000_lstm"])
