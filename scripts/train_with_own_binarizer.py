@@ -11,7 +11,7 @@ from jdarknet.layers import Connected, Softmax
 approx_sign = jd.ops.straight_through(lambda x: jnp.where(x >= 0, 1.0, -1.0), lambda x: jnp.maximum(2 - 2 * abs(x), 0))
 
 layers = [Connected(output=64, batch_normalize=True, activation="linear", xnor=xnor) for xnor in (False, True)]
-settings = jd.Settings(inputs=2, batch=64, adam=True, learning_rate=0.01, policy="poly", power=1, max_batches=500)
+settings = jd.Settings(inputs=2, batch=64, adam=True, learning_rate=0.01, policy="poly", power=1, max_batches=2000)
 darknet = jd.Network(settings, [*layers, Connected(output=2, activation="linear"), Softmax()])
 bi_real = dataclasses.replace(darknet, binarizer=jd.ops.Binarizer(inputs=approx_sign))
 

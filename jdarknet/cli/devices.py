@@ -10,7 +10,7 @@ import jax
 import platformdirs
 
 from jdarknet.formats.errors import DarknetError
-from jdarknet.ops.target import keep_freed_memory
+from jdarknet.ops.heap import keep_freed_memory
 
 _NVIDIA_CARDS = Path("/proc/driver/nvidia/gpus")
 

@@ -23,9 +23,9 @@ def statistics_slots(channels: int) -> dict[str, Slot]:
     }
 
 
-def normalize_batch(scope: Scope, x: Array, biases: Array) -> Array:
+def normalize_batch(scope: Scope, x: Array, biases: Array, activation: str = "linear") -> Array:
     """Batch norm in training. Fresh statistics are a plain average until they hold 100 batches."""
-    y, mean, variance = ops.batch_norm(x, scope["scales"], biases)
+    y, mean, variance = ops.batch_norm(x, scope["scales"], biases, activation)
     batches = scope["rolling_batches"] = jnp.minimum(scope["rolling_batches"] + 1, ROLLING_BATCHES)
     for name, value in ("rolling_mean", mean), ("rolling_variance", variance):
         scope[name] += (jax.lax.stop_gradient(value) - scope[name]) / batches
@@ -51,9 +51,9 @@ class Affine(Layer):
             weights = weights * per_channel(scale, weights)
 
         def finish(y: Array) -> Array:
-            return ops.activate(
-                normalize_batch(scope, y, biases) if normalizing else y + per_channel(biases, y), activation
-            )
+            if normalizing:
+                return normalize_batch(scope, y, biases, activation)
+            return ops.activate(y + per_channel(biases, y), activation)
 
         y = product(weights)
         return finish(y) if activation.startswith("normalize_channels") else widely(finish, y)

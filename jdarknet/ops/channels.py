@@ -17,11 +17,7 @@ LANES = 16  # floats in the widest vector
 
 
 def is_narrow(channels: int) -> bool:
-    return channels % LANES != 0 and channels < NARROW and on_cpu()
-
-
-NARROW = 64
-MINW = 128
+    return channels % LANES != 0 and channels < 4 * LANES and on_cpu()
 
 
 def fenced_reshape(x: Array, shape: Sequence[int]) -> Array:
@@ -50,3 +46,14 @@ def channel_sum(x: Array, channels: int) -> Array:
     """The sum over everything but the channels, widened or not."""
     sums = x.reshape(-1, x.shape[-1]).sum(0)
     return sums if len(sums) == channels else lax.optimization_barrier(sums).reshape(-1, channels).sum(0)
+
+
+def sums_in_one_pass(terms: Sequence[Array], channels: int) -> list[Array]:
+    """The `channel_sum` of several arrays of one shape, without storing any of them.
+
+    XLA fuses whatever computes the terms into a joint reduction, and vectorises that if it is short.
+    """
+    chunks = [term.reshape(-1, math.gcd(len(term), 8), *term.shape[1:]) for term in terms]
+    zeros = [np.zeros((), term.dtype) for term in terms]
+    partial = lax.reduce(chunks, zeros, lambda a, b: list(map(lax.add, a, b)), [1])
+    return [channel_sum(each, channels) for each in partial]

@@ -42,6 +42,8 @@ def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> dire
         return grouped.convolve
     if channels * taps <= 16 or (channels <= 4 and taps <= 9):
         return direct.multiply_add
+    if channels <= 4 and window.dilation == (1, 1):
+        return direct.by_rows
     if (
         (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
         and min(channels, filters) >= WMIN

@@ -1,56 +1,71 @@
 """Batch normalisation, by the rule of pjreddie's CUDA code."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jdarknet.ops.activations import activate
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.channels import channel_sum, per_channel
+from jdarknet.ops.channels import channel_sum, per_channel, sums_in_one_pass
 
 EPSILON = 1e-5
 
 
-@jax.custom_vjp
-def batch_norm(x: Array, scales: Array, biases: Array) -> tuple[Array, Array, Array]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def batch_norm(x: Array, scales: Array, biases: Array, activation: str = "linear") -> tuple[Array, Array, Array]:
     """Normalises each channel over the N values of all other axes: y = γ(x-μ)/√(v+ε) + bias, with v = Σ(x-μ)²/(N-1).
 
     With g = γ·dy and s = √(v+ε), the gradient is Darknet's:
 
         dx = g/s - mean(g)/s - (x-μ)·mean(g(x-μ))/s³
 
-    Calculus would make the last term N/(N-1) times larger.
+    Calculus would make the last term N/(N-1) times larger. An `activation` given here, rather than applied afterwards,
+    lets the backward pass keep only x, and read it only twice.
 
     Returns:
         y, and the mean and variance in float32, which carry no gradient.
     """
-    return _forward(x, scales, biases)[0]
+    return _forward(x, scales, biases, activation)[0]
 
 
-@jax.jit  # layers of one shape share a trace
-def _forward(x: Array, scales: Array, biases: Array) -> tuple[tuple[Array, Array, Array], tuple]:
+def _normalized(x: Array, arrays: tuple[Array, ...], after: Array) -> tuple[Array, Array]:
+    """x - μ, and y. Tying the small arrays to `after` makes XLA compute these afresh for each pass, not store them."""
+    (mean, inverse, scales, biases), _ = lax.optimization_barrier((arrays, after))
+    values = x.astype(mean.dtype)
+    centred = values - per_channel(mean, values)
+    return centred, centred * per_channel(scales * inverse, centred) + per_channel(biases, centred)
+
+
+@functools.partial(jax.jit, static_argnums=3)  # layers of one shape share a trace
+def _forward(x: Array, scales: Array, biases: Array, activation: str) -> tuple[tuple[Array, Array, Array], tuple]:
+    x = lax.optimization_barrier(x)  # or a cheap convolution would be computed again in every pass
     channels, values = len(scales), x.astype(scales.dtype)
     count = x.size // channels
     mean = channel_sum(values, channels) / count
     centred = values - per_channel(mean, values)
     variance = channel_sum(centred * centred, channels) / max(count - 1, 1)
-    inverse = lax.rsqrt(variance + EPSILON)
-    # The barriers make XLA subtract the mean afresh each time, rather than store the difference.
-    centred = values - per_channel(lax.optimization_barrier((mean, inverse))[0], values)
-    y = centred * per_channel(scales * inverse, values) + per_channel(biases, values)
-    return (y.astype(x.dtype), mean, variance), (x, mean, inverse, scales)
+    arrays = mean, lax.rsqrt(variance + EPSILON), scales, biases
+    y = activate(_normalized(x, arrays, variance)[1], activation)
+    return (y.astype(x.dtype), mean, variance), (x, arrays)
 
 
-@jax.jit
-def _backward(residuals: tuple, cotangents: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-    x, mean, inverse, scales = residuals
-    channels, values, dy = len(scales), x.astype(scales.dtype), cotangents[0].astype(scales.dtype)
-    count = x.size // channels
-    dbiases = channel_sum(dy, channels)
-    centred = values - per_channel(lax.optimization_barrier((mean, dbiases))[0], values)
-    dscales = channel_sum(dy * centred, channels) * inverse
-    centred = values - per_channel(lax.optimization_barrier((mean, dscales))[0], values)
-    dx = dy - per_channel(dbiases / count, dy) - centred * per_channel(dscales * inverse / count, dy)
-    return (dx * per_channel(scales * inverse, dy)).astype(x.dtype), dscales, dbiases
+@functools.partial(jax.jit, static_argnums=0)
+def _backward(activation: str, residuals: tuple, cotangents: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    (x, arrays), g = residuals, lax.optimization_barrier(cotangents[0])
+    _, inverse, scales, _ = arrays
+    channels, count = len(scales), x.size // len(scales)
+
+    def terms(after: Array) -> tuple[Array, Array]:
+        centred, y = _normalized(x, arrays, after)
+        return centred, jax.vjp(lambda y: activate(y, activation), y)[1](g.astype(y.dtype))[0]
+
+    centred, dy = terms(g)
+    dbiases, moment = sums_in_one_pass([dy.reshape(-1, x.shape[-1]), (dy * centred).reshape(-1, x.shape[-1])], channels)
+    centred, dy = terms(moment)
+    dx = dy - per_channel(dbiases / count, dy) - centred * per_channel(moment * inverse * inverse / count, dy)
+    return (dx * per_channel(scales * inverse, dy)).astype(x.dtype), moment * inverse, dbiases
 
 
 batch_norm.defvjp(_forward, _backward)

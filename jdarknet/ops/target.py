@@ -1,14 +1,13 @@
 """The platform that lowerings are chosen for, and how programs are compiled for it."""
 
 import contextlib
-import ctypes
-import functools
 import os
-import platform
 from collections.abc import Callable
 from typing import Any
 
 import jax
+
+from jdarknet.ops.heap import keep_freed_memory
 
 OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -33,18 +32,6 @@ def lowering_for(name: str) -> contextlib.AbstractContextManager:
 def on_cpu() -> bool:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return (_target.value or getattr(device, "platform", device) or jax.default_backend()) == "cpu"
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Stops glibc from handing XLA's scratch memory back after every call, to be faulted in again by the next.
-
-    Those page faults cost as much as the arithmetic of a training step.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for option, value in (trim_threshold, -1), (mmap_max, 0), (arena_max, 1):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def cores() -> int:

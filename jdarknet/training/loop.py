@@ -16,6 +16,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jdarknet.data.sampling import Batch, Batches, prefetched
 from jdarknet.network.graph import Network
+from jdarknet.ops.heap import release_strays
 from jdarknet.ops.target import cores, on_cpu
 from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper
@@ -102,6 +103,7 @@ class _Stepper:
             program = self._programs[x.shape] = compile_step(self._net, run, x, truth, key)
             if on_cpu() and (analysis := program.memory_analysis()):
                 memory.require(self._net, analysis.temp_size_in_bytes + analysis.argument_size_in_bytes)
+        release_strays()
         run, metrics = self._programs[x.shape](run, x, truth, key)
         return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
 

@@ -15,7 +15,8 @@ from jdarknet.network.functions import loss
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, images_seen
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import tuned_jit
+from jdarknet.ops.heap import release_strays
+from jdarknet.ops.target import on_cpu, tuned_jit
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule
 
@@ -93,6 +94,8 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
         The new run, and metrics: "loss"; "rate", unless the run has its own `tx`; and for a binary network
         "flipped", the share of binary weights that changed sign.
     """
+    if on_cpu():
+        release_strays()
     return _step(net, run, x, truth, key)
 
 

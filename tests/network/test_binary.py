@@ -87,7 +87,7 @@ def test_chain_of_bits_matches_floats(input_scaling):
             np.testing.assert_allclose(jd.predictor(*model[:2], train_state, packed=packed)(x)[0], expected, atol=1e-4)
     with jd.ops.lowering_for("cpu"):
         program = str(jax.make_jaxpr(inference(*model))(x))
-    assert "population_count" in program and (" or " in program) != input_scaling
+    assert "population_count" in program and ("f32[3,4,5,40]" in program) == input_scaling  # the first maxpool
 
 
 def test_input_scaling_is_the_papers():

@@ -19,6 +19,11 @@ def dense(rng):
     return geometry(rng), rng.randint(1, 5), rng.randint(1, 9), 1
 
 
+def undilated(rng):
+    window, *rest = dense(rng)
+    return window._replace(dilation=(1, 1)), *rest
+
+
 def in_groups(rng):
     groups = rng.choice([2, 3, 4, 8])
     return geometry(rng), groups * rng.randint(2, 5), groups * rng.randint(1, 6), groups
@@ -38,6 +43,7 @@ LOWERINGS = {
     "kernel": (direct.kernel, dense),
     "matrix_product": (direct.matrix_product, dense),
     "multiply_add": (direct.multiply_add, dense),
+    "by_rows": (direct.by_rows, undilated),
     "grouped": (grouped.convolve, in_groups),
     "depthwise": (depthwise.convolve, one_a_group),
     **{f"winograd{tile}": (functools.partial(winograd.convolve, tile=tile), three_by_three) for tile in (2, 3, 4)},

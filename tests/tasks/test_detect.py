@@ -103,10 +103,12 @@ def rows_of(frame):
 
 
 def assert_same_detections(ours, theirs, thresh, tolerance):
-    """Rows of (class, cx, cy, w, h, score). One that barely passes the threshold may be missing from the other."""
+    """Rows of (class, cx, cy, w, h, score). One that barely passes the threshold may be missing from the other, and
+    of two overlapping boxes with all but equal scores, either may have suppressed the other."""
     for rows, others in (ours, theirs), (theirs, ours):
         for row in rows[rows[:, 5] > thresh + tolerance]:
-            assert abs(others - row).max(1).min() < tolerance
+            tied = (abs(others - row)[:, [0, 5]].max(1) < 1e-3) & (jd.ops.box_iou(others[:, 1:5], row[1:5]) > 0.45)
+            assert abs(others - row).max(1).min() < tolerance or tied.any()
 
 
 @pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yoloface-500k-v2", "mobilenetv2-yolov3-nano-voc"])

@@ -13,11 +13,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jdarknet as jd
 from jdarknet.data import images
-from jdarknet.training import keeper, memory
+from jdarknet.training import checkpoint, memory
 from jdarknet.training.record import read_metrics
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -94,7 +95,7 @@ def test_divergence_keeps_the_last_good_weights(jdarknet):
 def test_a_full_disk_leaves_the_checkpoint_whole(jdarknet, monkeypatch, room):
     jdarknet(f"{TRAIN} -set net.max_batches=2")
     save, limits, before = (
-        keeper.checkpoint.save,
+        checkpoint.save,
         resource.getrlimit(resource.RLIMIT_FSIZE),
         Path("backup/cls_last.weights").read_bytes(),
     )
@@ -107,7 +108,7 @@ def test_a_full_disk_leaves_the_checkpoint_whole(jdarknet, monkeypatch, room):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     with monkeypatch.context() as patch:
-        patch.setattr(keeper.checkpoint, "save", cramped)
+        patch.setattr(checkpoint, "save", cramped)
         assert "cannot write" in jdarknet(f"{TRAIN} backup/cls_last.weights", status=1)
     assert Path("backup/cls_last.weights").read_bytes() == before
     assert "Resuming after iteration 2" in jdarknet(f"{TRAIN} backup/cls_last.weights")
@@ -163,10 +164,8 @@ def test_stored_checkpoint_opens(jdarknet):
     shutil.copytree(STORED, "stored")
     output = jdarknet("classifier train cls.data stored/net.cfg stored/net_last.weights")
     assert "Resuming after iteration 6" in output and "seed 7" in output
-    for name in "final", "ema":
-        ours, theirs = (
-            jax.tree.leaves(jd.load("stored/net.cfg", f"{folder}/net_{name}.weights")[1:])
-            for folder in ("backup", "stored")
-        )
-        for a, b in zip(ours, theirs):
-            np.testing.assert_allclose(a, b, atol=1e-4)
+    net, params, state = jd.load(STORED / "net.cfg", STORED / "net_last.weights")
+    run, _ = checkpoint.restore(net, jd.start_training(net, params, state), STORED / "net_last.weights", params, state)
+    trees = {"average": run.average} | {name: optax.tree.get(run.opt_state, name) for name in ("mu", "nu")}
+    for name, expected in np.load(STORED / "checkpoint_arrays.npz").items():
+        np.testing.assert_array_equal(trees[name]["002_connected"]["weights"], expected)

@@ -1,7 +1,6 @@
 """Depthwise convolution as a sum of shifted slices, some twenty times faster than XLA's grouped kernel on a CPU."""
 
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.channels import fenced_reshape, is_narrow
+from jdarknet.ops.channels import fenced_reshape, is_narrow, sums_in_one_pass
 from jdarknet.ops.windows import Window, gather_back, tap_views, total
 
 
@@ -48,10 +47,8 @@ def _forward(x: Array, taps: Array, window: Window) -> tuple[Array, tuple[Array,
 def _backward(window: Window, residuals: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     (x, g), taps = lax.optimization_barrier((residuals[0], g)), residuals[1]  # or XLA keeps the forward pass's slices
     dx = gather_back(lambda tap, g: g * taps[tap], [g], window, x.shape[1:3])
-    # One reduction over a few images does all the taps in one pass, without copying their slices.
-    products = [(view * g).reshape(-1, math.gcd(len(g), 8), *g.shape[1:]) for view in tap_views(x, window)]
-    sums = lax.reduce(products, [np.float32(0)] * len(products), lambda a, b: list(map(lax.add, a, b)), [1])
-    dtaps = jnp.stack([partial.reshape(-1, taps[0].size).sum(0) for partial in sums])
+    products = [(view * g).reshape(*g.shape[:2], -1, taps[0].size) for view in tap_views(x, window)]
+    dtaps = jnp.stack(sums_in_one_pass(products, taps[0].size))
     return lax.optimization_barrier(dx), dtaps.reshape(taps.shape)
 
 

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.windows import Pair, Window, gather_back, tap_views, total
+from jdarknet.ops.channels import LANES
+from jdarknet.ops.target import on_cpu
+from jdarknet.ops.windows import Pair, Window, gather_back, pad_map, tap_views, total
 
 Lowering = Callable[[Array, Array, Window], Array]
 
@@ -28,13 +30,25 @@ def plain(x: Array, weights: Array, window: Window) -> Array:
 
 def patches(x: Array, window: Window) -> Array:
     """[B, output height, output width, taps·C]: all that each output position sees."""
-    return jnp.concatenate(tap_views(x, window), axis=-1)
+    views = tap_views(x, window)
+    if len(views) == 1 or not on_cpu():
+        return jnp.concatenate(views, axis=3)
+    # Joined along the last axis, each view would be copied twice.
+    stacked = lax.concatenate([lax.expand_dims(view, [3]) for view in views], 3)
+    return lax.collapse(lax.optimization_barrier(stacked), 3)
 
 
 def _matrix_product(x: Array, weights: Array, window: Window) -> Array:
     columns = patches(x, window)
     y = lax.collapse(columns, 0, 3) @ lax.collapse(weights, 0, 3)
     return y.reshape(*columns.shape[:3], -1)
+
+
+def _by_rows(x: Array, weights: Array, window: Window) -> Array:
+    """XLA's kernel is slow on few channels. A row of the window is contiguous, so it can be one long channel."""
+    (height, width, channels, _), padded = weights.shape, pad_map(x, window.padding)
+    rows = Window((height, width * channels), (window.stride[0], window.stride[1] * channels))
+    return plain(padded.reshape(*padded.shape[:2], -1, 1), weights.reshape(*rows.size, 1, -1), rows)
 
 
 def _multiply_add(x: Array, weights: Array, window: Window) -> Array:
@@ -45,12 +59,9 @@ def _multiply_add(x: Array, weights: Array, window: Window) -> Array:
 def _sum_of_outer_products(a: Array, b: Array) -> Array:
     """aᵀb for [N, C] and [N, F]. Narrow ones go several rows at a time, of which the diagonal blocks are kept."""
     (count, height), width = a.shape, b.shape[1]
-    rows = math.gcd(count, 1 << max(FOLD // max(height, width), 1).bit_length() - 1)
+    rows = math.gcd(count, 1 << max(2 * LANES // max(height, width), 1).bit_length() - 1)
     blocks = (a.reshape(-1, rows * height).T @ b.reshape(-1, rows * width)).reshape(rows, height, rows, width)
     return total(blocks[row, :, row] for row in range(rows))
-
-
-FOLD = 32
 
 
 def _with_backward(forward: Lowering) -> Lowering:
@@ -83,4 +94,5 @@ def _input_gradient(g: Array, weights: Array, window: Window, size: Pair) -> Arr
 
 kernel = _with_backward(plain)
 matrix_product = _with_backward(_matrix_product)
+by_rows = _with_backward(_by_rows)
 multiply_add = _with_backward(_multiply_add)

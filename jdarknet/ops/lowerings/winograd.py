@@ -116,10 +116,7 @@ def _input_transposed(dv: Array, size: Pair, window: Window, tile: int) -> Array
 
 def _transform_weights(weights: Array, tile: int) -> Array:
     g = _matrices(tile)[1]
-    both = np.kron(g, g).astype(np.float32)
-    if isinstance(weights, np.ndarray):
-        return (both @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
-    return (both @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
+    return (np.kron(g, g).astype(np.float32) @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
 
 
 def convolve(x: Array, weights: Array, window: Window, tile: int) -> Array:
