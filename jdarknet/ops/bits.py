@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.channels import fenced_reshape
+from jdarknet.ops.channels import LANES, fenced_reshape
 from jdarknet.ops.windows import Window, tap_views, total
 
 _BLOCK_BYTES = 20 << 10
@@ -25,10 +25,21 @@ def pack(positive: Array, groups: int = 1) -> Array:
         ones = jnp.pad(ones, [(0, 0), (0, -channels % 32)])
     side_by_side = math.gcd(ones.size // 16, 16)
     powers = np.kron(np.eye(side_by_side), 2.0 ** np.arange(16)[:, None]).astype(np.float32)
-    halves = (
-        lax.optimization_barrier(ones.reshape(-1, len(powers)) @ powers).astype(jnp.int32).astype(jnp.uint32).ravel()
-    )
+    halves = lax.optimization_barrier(ones.reshape(-1, len(powers)) @ powers).ravel()
+    halves = halves.astype(jnp.int32).astype(jnp.uint32)  # the signed conversion is the quick one
     return fenced_reshape(halves if channels == 16 else halves[::2] | halves[1::2] << 16, (*leading, -1))
+
+
+def _blocked_kernel(by_tap: np.ndarray, groups: int) -> Array:
+    """[groups, blocks, taps·words, 1, 1, 1, filters in a block], from signs of shape [taps, channels, filters].
+
+    Filters are the vector axis, in blocks whose words stay in the nearest cache while all positions go by.
+    """
+    words, count = pack(np.ascontiguousarray(by_tap.swapaxes(1, 2))), by_tap.shape[2] // groups
+    most = max(_BLOCK_BYTES // words[:, 0].nbytes, LANES)
+    block = max(n for n in range(1, most + 1) if count % n == 0)
+    blocked = words.swapaxes(1, 2).reshape(-1, groups, count // block, 1, 1, 1, block)
+    return jnp.asarray(np.ascontiguousarray(np.moveaxis(blocked, 0, 2)))
 
 
 def conv_bits(words: Array, positive: np.ndarray, window: Window, groups: int = 1) -> Array:
@@ -42,23 +53,15 @@ def conv_bits(words: Array, positive: np.ndarray, window: Window, groups: int = 
     """
     channels, filters = positive.shape[2:]
     by_tap = positive.reshape(-1, channels, filters)
-    kernel = pack(np.ascontiguousarray(by_tap.swapaxes(1, 2)))
-    # Filters are the vector axis, in blocks whose words stay in the nearest cache while all positions go by.
-    block = max(
-        n
-        for n in range(1, filters // groups + 1)
-        if filters // groups % n == 0 and (n <= 16 or n * kernel[:, 0].nbytes <= _BLOCK_BYTES)
-    )
-    kernel = kernel.swapaxes(1, 2).reshape(-1, groups, filters // groups // block, 1, 1, 1, block)
+    kernel = _blocked_kernel(by_tap, groups)
     by_group = lax.collapse(jnp.moveaxis(words.reshape(*words.shape[:3], groups, -1), 3, 0), 0, 2)
-    views = tap_views(by_group, window, parts=by_group.shape[3])
-    stored = jnp.asarray(np.ascontiguousarray(np.moveaxis(kernel, 0, 2)))
+    # The loop over words is unrolled: XLA vectorises this sum, and would not a reduction.
     mismatches = total(
-        lax.population_count(view.reshape(groups, 1, -1, *view.shape[1:]) ^ stored[:, :, index])
-        for index, view in enumerate(views)
+        lax.population_count(view.reshape(groups, 1, -1, *view.shape[1:]) ^ kernel[:, :, index])
+        for index, view in enumerate(tap_views(by_group, window, parts=by_group.shape[3]))
     )
-    if filters > block:
-        mismatches = lax.optimization_barrier(mismatches)
+    if kernel.shape[-1] < filters:
+        mismatches = lax.optimization_barrier(mismatches)  # or the loops would follow the order of the result
     mismatches = mismatches.transpose(2, 3, 4, 0, 1, 5)
     # Padding is stored as words of zeros, which read as -1: add back what those taps took away.
     tap_sums = 2 * by_tap.sum(1, dtype=np.float32) - channels

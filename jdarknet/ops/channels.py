@@ -53,6 +53,8 @@ def sums_in_one_pass(terms: Sequence[Array], channels: int) -> list[Array]:
 
     XLA fuses whatever computes the terms into a joint reduction, and vectorises that if it is short.
     """
+    if not on_cpu():
+        return [channel_sum(term, channels) for term in terms]
     chunks = [term.reshape(-1, math.gcd(len(term), 8), *term.shape[1:]) for term in terms]
     zeros = [np.zeros((), term.dtype) for term in terms]
     partial = lax.reduce(chunks, zeros, lambda a, b: list(map(lax.add, a, b)), [1])

@@ -44,16 +44,9 @@ def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> dire
         return direct.multiply_add
     if channels <= 4 and window.dilation == (1, 1):
         return direct.by_rows
-    if (
-        (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-        and min(channels, filters) >= WMIN
-        and positions > SMALL
-    ):
-        # Larger tiles save multiplications but enlarge the weights, whose reading dominates on small maps.
-        return functools.partial(winograd.convolve, tile=4 if positions >= 1024 else T3 if positions >= 400 else T2)
-    if taps == 1 or positions <= COL:
+    if taps == 1 or positions <= 64:
         return direct.matrix_product
+    if (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and min(channels, filters) >= 32:
+        # Larger tiles save multiplications but enlarge the weights, whose reading dominates on small maps.
+        return functools.partial(winograd.convolve, tile=4 if positions >= 400 else 2)
     return direct.kernel
-
-
-WMIN, T3, T2, SMALL, COL = 32, 4, 2, 0, 0

@@ -46,7 +46,7 @@ LOWERINGS = {
     "by_rows": (direct.by_rows, undilated),
     "grouped": (grouped.convolve, in_groups),
     "depthwise": (depthwise.convolve, one_a_group),
-    **{f"winograd{tile}": (functools.partial(winograd.convolve, tile=tile), three_by_three) for tile in (2, 3, 4)},
+    **{f"winograd{tile}": (functools.partial(winograd.convolve, tile=tile), three_by_three) for tile in (2, 4)},
 }
 
 

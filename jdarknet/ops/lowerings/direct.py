@@ -9,7 +9,6 @@ from jax import lax
 
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.channels import LANES
-from jdarknet.ops.target import on_cpu
 from jdarknet.ops.windows import Pair, Window, gather_back, pad_map, tap_views, total
 
 Lowering = Callable[[Array, Array, Window], Array]
@@ -30,12 +29,7 @@ def plain(x: Array, weights: Array, window: Window) -> Array:
 
 def patches(x: Array, window: Window) -> Array:
     """[B, output height, output width, taps·C]: all that each output position sees."""
-    views = tap_views(x, window)
-    if len(views) == 1 or not on_cpu():
-        return jnp.concatenate(views, axis=3)
-    # Joined along the last axis, each view would be copied twice.
-    stacked = lax.concatenate([lax.expand_dims(view, [3]) for view in views], 3)
-    return lax.collapse(lax.optimization_barrier(stacked), 3)
+    return jnp.concatenate(tap_views(x, window), axis=3)
 
 
 def _matrix_product(x: Array, weights: Array, window: Window) -> Array:

@@ -17,7 +17,7 @@ from jdarknet.ops.arrays import Array
 from jdarknet.ops.windows import Pair, Window, pad_map, total
 
 # Where the polynomials are evaluated, besides infinity. These round several times less than the textbook's 1 and 2.
-_POINTS = {2: [0, 1, -1], 3: [0, 1, -1, 0.5], 4: [0, 0.625, -0.625, 1.5, -1.5]}
+_POINTS = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
 
 
 @functools.cache
