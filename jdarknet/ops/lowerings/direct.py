@@ -53,7 +53,9 @@ def _multiply_add(x: Array, weights: Array, window: Window) -> Array:
 def _sum_of_outer_products(a: Array, b: Array) -> Array:
     """aᵀb for [N, C] and [N, F]. Narrow ones go several rows at a time, of which the diagonal blocks are kept."""
     (count, height), width = a.shape, b.shape[1]
-    rows = math.gcd(count, 1 << max(2 * LANES // max(height, width), 1).bit_length() - 1)
+    if height > width:  # the transposed side is the slow one to read
+        return lax.optimization_barrier(_sum_of_outer_products(b, a)).T
+    rows = math.gcd(count, 1 << max(2 * LANES // width, 1).bit_length() - 1)
     blocks = (a.reshape(-1, rows * height).T @ b.reshape(-1, rows * width)).reshape(rows, height, rows, width)
     return total(blocks[row, :, row] for row in range(rows))
 
