@@ -29,7 +29,7 @@ class Result(NamedTuple):
 
 def median_time(function: Callable[[], Any], seconds: float) -> float:
     times: list[float] = []
-    while not times or sum(times) < seconds:
+    while len(times) < 3 or sum(times) < seconds:
         began = time.perf_counter()
         function()
         times.append(time.perf_counter() - began)
