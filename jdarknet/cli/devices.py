@@ -10,13 +10,11 @@ import jax
 import platformdirs
 
 from jdarknet.formats.errors import DarknetError
-from jdarknet.ops.heap import keep_freed_memory
 
 _NVIDIA_CARDS = Path("/proc/driver/nvidia/gpus")
 
 
 def configure(arguments: argparse.Namespace) -> None:
-    keep_freed_memory()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # what it fails at is reported in our own words
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)  # it has its own words for an unused card

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jdarknet.ops.heap import keep_freed_memory
+from jdarknet.heap import keep_freed_memory
 
 OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,

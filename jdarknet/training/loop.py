@@ -15,8 +15,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jdarknet.data.sampling import Batch, Batches, prefetched
+from jdarknet.heap import release_strays
 from jdarknet.network.graph import Network
-from jdarknet.ops.heap import release_strays
 from jdarknet.ops.target import cores, on_cpu
 from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper

@@ -11,11 +11,11 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdarknet.formats.errors import DarknetError
+from jdarknet.heap import release_strays
 from jdarknet.network.functions import loss
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, images_seen
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.heap import release_strays
 from jdarknet.ops.target import on_cpu, tuned_jit
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule

@@ -11,13 +11,20 @@ import platform
 from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
+_GLIBC = platform.libc_ver()[0] == "glibc"  # other C libraries are left alone
+
+
+def share_one_arena() -> None:
+    """Only the main arena can keep a large block, and a thread's arena is fixed before XLA's first call."""
+    if _GLIBC:
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
 
 
 class _Heap:
     def __init__(self) -> None:
         self._libc, self._settled = ctypes.CDLL(None), 0
-        for option, value in (_TRIM_THRESHOLD, -1), (_MMAP_MAX, 0), (_ARENA_MAX, 1):
-            self._libc.mallopt(option, value)
+        self._libc.mallopt(_TRIM_THRESHOLD, -1)
+        self._libc.mallopt(_MMAP_MAX, 0)
 
     def tend(self) -> None:
         resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
@@ -30,8 +37,8 @@ class _Heap:
 
 @functools.cache
 def keep_freed_memory() -> _Heap | None:
-    """Changes the allocator for the whole process. Other C libraries than glibc are left alone."""
-    return _Heap() if platform.libc_ver()[0] == "glibc" else None
+    """Changes the allocator for the whole process."""
+    return _Heap() if _GLIBC else None
 
 
 def release_strays() -> None:
