@@ -117,7 +117,7 @@ class _Signals(contextlib.ExitStack):
         if not self._armed and threading.current_thread() is threading.main_thread():
             self._armed = True
             for number in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
-                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
                     self.callback(signal.signal, number, signal.signal(number, self._note))
 
     def _note(self, number: int, frame: object) -> None:

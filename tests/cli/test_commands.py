@@ -252,4 +252,4 @@ def test_paths_are_answered_one_by_one_until_ctrl_c(project):
         process.stdin.write(b"shapes/0000.jpg\n")
         assert b"Saved predictions.jpg\n" in iter(process.stderr.readline, b"")
         process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+        assert process.wait(60) == 130

@@ -69,7 +69,7 @@ def test_signals_save_and_exit(jdarknet, number):
     process = launch(f"{TRAIN} -set net.max_batches=1000000")
     wait_for(process, lambda i: i == 5)
     process.send_signal(number)
-    assert "Stopped and saved" in process.communicate()[0] and process.returncode == 128 + number
+    assert "Stopped and saved" in process.communicate(timeout=60)[0] and process.returncode == 128 + number
     assert jd.images_seen(jd.load("cls.cfg", "backup/cls_last.weights")[2]) == 8 * len(losses("backup")) >= 40
 
 
