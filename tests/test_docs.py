@@ -35,13 +35,13 @@ def test_readme(jdarknet):
 def test_example_scripts_learn(name, capsys):
     path = ROOT / f"scripts/{name}.py"
     with jax.numpy_dtype_promotion("standard"):  # for optax's Adam
-        runpy.run_path(path)
+        runpy.run_path(str(path))
     accuracies = re.findall(r"accuracy ([\d.]+)", capsys.readouterr().out)
     assert min(map(float, accuracies)) > 0.85 and len(path.read_text().splitlines()) < 40
 
 
 def test_cfg_reference_is_current():
-    page = runpy.run_path(ROOT / "scripts/write_cfg_reference.py")["page"]()
+    page = runpy.run_path(str(ROOT / "scripts/write_cfg_reference.py"))["page"]()
     assert (ROOT / "docs/cfg-reference.md").read_text("utf-8") == page
 
 
