@@ -6,42 +6,56 @@ call would cost as much as the arithmetic of a training step.
 
 import ctypes
 import functools
-import mmap
 import platform
-from pathlib import Path
+import time
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 _GLIBC = platform.libc_ver()[0] == "glibc"  # other C libraries are left alone
+_ALIGNING = 112  # the bytes that glibc adds to an aligned request
+_WORTH_TENDING = 32 << 20  # smaller blocks wander among the gaps, at little cost
+_place = 0  # the scratch block's address
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    libc.malloc.argtypes, libc.malloc.restype, libc.free.argtypes = (
+        [ctypes.c_size_t],
+        ctypes.c_void_p,
+        [ctypes.c_void_p],
+    )
+    return libc
 
 
 def share_one_arena() -> None:
     """Only the main arena can keep a large block, and a thread's arena is fixed before XLA's first call."""
     if _GLIBC:
-        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
-
-
-class _Heap:
-    def __init__(self) -> None:
-        self._libc, self._settled = ctypes.CDLL(None), 0
-        self._libc.mallopt(_TRIM_THRESHOLD, -1)
-        self._libc.mallopt(_MMAP_MAX, 0)
-
-    def tend(self) -> None:
-        resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-        if not self._settled:
-            self._settled = resident
-        elif resident > 1.1 * self._settled:
-            self._libc.malloc_trim(0)
-            self._settled = 0
+        _libc().mallopt(_ARENA_MAX, 1)
 
 
 @functools.cache
-def keep_freed_memory() -> _Heap | None:
+def keep_freed_memory() -> None:
     """Changes the allocator for the whole process."""
-    return _Heap() if _GLIBC else None
+    if _GLIBC:
+        _libc().mallopt(_TRIM_THRESHOLD, -1)
+        _libc().mallopt(_MMAP_MAX, 0)
 
 
-def release_strays() -> None:
-    """To be called between steps. A small allocation can spoil the scratch block's place, which then lies idle."""
-    if heap := keep_freed_memory():
-        heap.tend()
+def make_room(size: int) -> None:
+    """To be called between steps, with the size of the next one's scratch block, so that there are never two.
+
+    XLA frees the last block a moment after it hands over the results. If the place stays taken or spoilt, the next
+    block will go elsewhere, and the idle memory goes back to the system first.
+    """
+    global _place
+    if not _GLIBC or size < _WORTH_TENDING:
+        return
+    for _ in range(20):
+        place = _libc().malloc(size + _ALIGNING) or 0
+        _libc().free(place)
+        if abs(place - _place) <= size // 16:
+            break
+        time.sleep(5e-4)
+    else:
+        _libc().malloc_trim(0)
+    _place = place

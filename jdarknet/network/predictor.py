@@ -14,9 +14,7 @@ from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import cores, on_cpu, tuned_jit
-
-_SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
+from jdarknet.ops.target import CACHED_VALUES, cores, how_many_fit, on_cpu, tuned_jit, tuning
 
 
 def inference(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
@@ -31,7 +29,8 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     @functools.cache
     def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
         example = jax.ShapeDtypeStruct(shape, dtype)
-        traced, output = jax.make_jaxpr(function, return_shape=True)(example)
+        with tuning(on_cpu()):
+            traced, output = jax.make_jaxpr(function, return_shape=True)(example)
         tree, jaxpr = jax.tree.structure(output), traced.jaxpr
         constants = jax.device_put(traced.consts)
 
@@ -55,8 +54,7 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
 def slice_size(net: Network) -> int:
     """How many images to run at once."""
     largest = max(math.prod(node.shape) for node in net.nodes)
-    budget = _SLICE_VALUES if on_cpu() else 256 * _SLICE_VALUES
-    return min(1 << max(budget // largest, 1).bit_length() - 1, 256)
+    return min(how_many_fit(largest, CACHED_VALUES * (1 if on_cpu() else 256)), 256)
 
 
 @functools.cache

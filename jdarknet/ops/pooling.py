@@ -66,7 +66,7 @@ def _forward(window: Window, size: Pair, x: Array) -> tuple[Array, Array]:
     winner = jnp.full(y.shape, len(views) - 1, jnp.uint8)
     for tap in reversed(range(len(views) - 1)):
         winner = jnp.where(views[tap] == y, np.uint8(tap), winner)
-    return y, lax.optimization_barrier(winner)
+    return lax.optimization_barrier((y, winner))  # together, or XLA keeps x until the backward pass
 
 
 def _backward(window: Window, size: Pair, winner: Array, g: Array) -> tuple[Array]:

@@ -1,6 +1,7 @@
 """The platform that lowerings are chosen for, and how programs are compiled for it."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +10,16 @@ import jax
 
 from jdarknet.heap import keep_freed_memory
 
+_LIBRARY_FUSIONS = "DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE"  # by default, nothing is fused with a product
 OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cse_barrier_expander",  # JAX 0.10 would drop optimization barriers before it fuses
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in _LIBRARY_FUSIONS),
 }
+CACHED_VALUES = 1 << 19  # a map of about this size stays in a CPU's cache, with what is made from it
 _target = jax.make_user_context(None)
+tuning = jax.make_user_context(False)  # whether the program being traced will be compiled with OPTIONS
 
 
 def lowering_for(name: str) -> contextlib.AbstractContextManager:
@@ -38,15 +43,29 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def how_many_fit(size: int, room: int) -> int:
+    """The largest power of two, at least 1, of things of `size` that fit in `room`."""
+    return 1 << max(room // size, 1).bit_length() - 1
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 class tuned_jit:
     """`jax.jit` with the compiler options that suit these networks, which JAX allows on an outermost jit only."""
 
     def __init__(self, function: Callable, **options: Any) -> None:
-        self._tuned = jax.jit(function, compiler_options=OPTIONS, **options)
+        @functools.wraps(function)
+        def tuned(*args: Any) -> Any:
+            with tuning(True):
+                return function(*args)
+
+        self._tuned = jax.jit(tuned, compiler_options=OPTIONS, **options)
         self._plain = jax.jit(function, **options)
 
     def _choose(self, args: tuple) -> Any:
-        if not on_cpu() or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+        if not on_cpu() or is_traced(args):
             return self._plain
         keep_freed_memory()
         return self._tuned

@@ -82,11 +82,18 @@ def tap_views(x: Array, window: Window, fill: float = 0, parts: int = 1) -> list
     return [_shifted(padded, start, count, window.stride, (part, parts)) for start in starts for part in range(parts)]
 
 
-def gather_back(term: Callable[..., Array], arrays: Sequence[Array], window: Window, size: Sequence[int]) -> Array:
+def gather_back(
+    term: Callable[..., Array],
+    arrays: Sequence[Array],
+    window: Window,
+    size: Sequence[int],
+    widen: Callable[[Array], Array] = lambda array: array,
+) -> Array:
     """The transpose of `tap_views`: sums `term(tap index, *arrays)` onto the input positions that each tap read.
 
     Each input position gathers from the outputs that saw it. Positions are taken one phase of the stride at a time,
-    so nothing is scattered and no inserted zeros are multiplied.
+    so nothing is scattered and no inserted zeros are multiplied. `widen` is a linear map of each position's channels,
+    applied once the arrays are padded.
     """
     count = [-(-n // stride) for n, stride in zip(size, window.stride)]
     # For each axis and phase: the taps that land on it, and how far away their outputs lie.
@@ -96,7 +103,7 @@ def gather_back(term: Callable[..., Array], arrays: Sequence[Array], window: Win
     ]
     reach = [[shift for phase in axis for shift in phase.values()] for axis in shifts]
     padding = [(-min(r), max(r) + n - have) for r, n, have in zip(reach, count, arrays[0].shape[1:3])]
-    padded = [pad_map(array, padding) for array in arrays]
+    padded = [widen(pad_map(array, padding)) for array in arrays]
 
     def phase(rows: dict[int, int], columns: dict[int, int]) -> list[Array]:
         return [

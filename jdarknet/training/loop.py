@@ -15,14 +15,13 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jdarknet.data.sampling import Batch, Batches, prefetched
-from jdarknet.heap import release_strays
 from jdarknet.network.graph import Network
 from jdarknet.ops.target import cores, on_cpu
 from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper
 from jdarknet.training.record import Backup
 from jdarknet.training.start import Start
-from jdarknet.training.step import Run, compile_step
+from jdarknet.training.step import Run, step_memory, train_step
 
 
 class Job(NamedTuple):
@@ -50,7 +49,6 @@ def train(
     net, run, notes = start.net, start.run, start.notes
     iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
     keeper = Keeper(start, backup, job.evaluation, chart, say)
-    step = _Stepper(net, notes.seed)
     with (
         _batches(net, job.batches(notes.seed), iterations) as batches,
         memory.explained(net),
@@ -61,7 +59,7 @@ def train(
             began = time.perf_counter()
             batch = next(batches)
             waited = time.perf_counter() - began
-            run, metrics = step(run, batch, iteration)
+            run, metrics = _step(net, run, batch, np.array([notes.seed, iteration], np.uint32))
             signals.arm()
             if not math.isfinite(metrics["loss"]):
                 raise keeper.diverged(iteration)
@@ -86,26 +84,15 @@ def _batches(net: Network, batches: Batches, iterations: range) -> Iterator[Iter
         yield stream
 
 
-class _Stepper:
-    """Runs steps, compiling one for each size of input."""
-
-    def __init__(self, net: Network, seed: int) -> None:
-        self._net, self._seed = net, seed
-        self._programs: dict[tuple[int, ...], Callable] = {}
-
-    def __call__(self, run: Run, batch: Batch, iteration: int) -> tuple[Run, dict[str, float]]:
-        x, truth = batch
-        if run.mesh is not None:
-            sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * self._net.is_recurrent, "batch"))
-            x, truth = (jax.make_array_from_process_local_data(sharding, array) for array in batch)
-        key = np.array([self._seed, iteration], np.uint32)
-        if x.shape not in self._programs:
-            program = self._programs[x.shape] = compile_step(self._net, run, x, truth, key)
-            if on_cpu() and (analysis := program.memory_analysis()):
-                memory.require(self._net, analysis.temp_size_in_bytes + analysis.argument_size_in_bytes)
-        release_strays()
-        run, metrics = self._programs[x.shape](run, x, truth, key)
-        return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
+def _step(net: Network, run: Run, batch: Batch, key: np.ndarray) -> tuple[Run, dict[str, float]]:
+    x, truth = batch
+    if run.mesh is not None:
+        sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * net.is_recurrent, "batch"))
+        x, truth = (jax.make_array_from_process_local_data(sharding, array) for array in batch)
+    if on_cpu():
+        memory.require(net, sum(step_memory(net, run, x, truth, key)))
+    run, metrics = train_step(net, run, x, truth, key)
+    return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
 
 
 class _Signals(contextlib.ExitStack):

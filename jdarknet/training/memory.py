@@ -1,6 +1,7 @@
 """Running out of memory, said in words that help."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 
 
+@functools.cache
 def host_memory() -> int:
     """The machine's memory, or its container's share of it."""
     cgroup = Path("/sys/fs/cgroup/memory.max")

@@ -1,7 +1,7 @@
 """One Darknet iteration as one compiled program."""
 
 import dataclasses
-import functools
+import weakref
 from typing import Any
 
 import chex
@@ -11,16 +11,17 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdarknet.formats.errors import DarknetError
-from jdarknet.heap import release_strays
+from jdarknet.heap import make_room
 from jdarknet.network.functions import loss
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, images_seen
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import on_cpu, tuned_jit
+from jdarknet.ops.target import is_traced, on_cpu, tuned_jit
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule
 
 _EMA_SETTLING = 1000  # iterations left when the average replaces the weights, for the rolling statistics to follow
+_memories: weakref.WeakKeyDictionary[Network, dict] = weakref.WeakKeyDictionary()
 
 
 @jax.tree_util.register_dataclass
@@ -94,14 +95,20 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
         The new run, and metrics: "loss"; "rate", unless the run has its own `tx`; and for a binary network
         "flipped", the share of binary weights that changed sign.
     """
-    if on_cpu():
-        release_strays()
+    if on_cpu() and not is_traced((run, x, truth, key)):
+        scratch, _ = step_memory(net, run, x, truth, key)
+        jax.block_until_ready(run.iteration)
+        make_room(scratch)
     return _step(net, run, x, truth, key)
 
 
-def compile_step(net: Network, run: Run, x: Array, truth: Array, key: Array) -> jax.stages.Compiled:
-    """`train_step` for these shapes, without its first argument."""
-    return tuned_jit(functools.partial(_iterate, net), donate_argnums=0).lower(run, x, truth, key).compile()
+def step_memory(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[int, int]:
+    """The bytes of `train_step`'s scratch block and of its arguments. It compiles the step, which then is ready."""
+    known, shapes = _memories.setdefault(net, {}), (x.shape, truth.shape, run.tx, run.mesh)
+    if shapes not in known:
+        analysis = _step.lower(net, run, x, truth, key).compile().memory_analysis()
+        known[shapes] = (analysis.temp_size_in_bytes, analysis.argument_size_in_bytes) if analysis else (0, 0)
+    return known[shapes]
 
 
 def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:

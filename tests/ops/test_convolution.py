@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
+from jdarknet.network.predictor import specialize
 from jdarknet.ops.lowerings import depthwise, direct, grouped, winograd
+from jdarknet.ops.target import tuned_jit
 from jdarknet.ops.windows import Window
 
 
@@ -65,6 +67,27 @@ def test_lowerings_match_the_plain_one(name, seed):
     run = jax.jit(with_gradients, static_argnums=(0, 3))
     for actual, expected in zip(run(lowering, x, weights, window), run(direct.plain, x, weights, window)):
         np.testing.assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("images", "side", "filters", "stride"),
+    [(1, 13, 128, 1), (1, 26, 96, 1), (4, 72, 64, 1), (1, 40, 64, 2)],
+    ids=["panels", "one panel", "slices", "kernel"],
+)
+def test_tuned_programs_match_the_plain_one(images, side, filters, stride):
+    normal, window = np.random.default_rng(0).standard_normal, Window.of((3, 3), stride, 1)
+    x, weights = normal((images, side, side, 32), np.float32), normal((3, 3, 32, filters), np.float32)
+
+    def conv(x, weights, window):
+        return jd.ops.conv(x, weights, window.stride, 1)
+
+    expected = with_gradients(direct.plain, x, weights, window)
+    inferred = specialize(lambda x: conv(x, weights, window))
+    trained = tuned_jit(lambda x, weights: with_gradients(conv, x, weights, window))(x, weights)
+    for actual, wanted in zip((inferred(x), *trained), (expected[0], *expected), strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-5 * np.abs(wanted).max())
+    x[0, 5, 5, 0] = np.nan
+    assert np.isnan(inferred(x)[0, 5 // stride, 5 // stride]).all()
 
 
 def test_conv_against_numpy():

@@ -49,7 +49,7 @@ def _backward(window: Window, residuals: tuple[Array, Array], g: Array) -> tuple
     dx = gather_back(lambda tap, g: g * taps[tap], [g], window, x.shape[1:3])
     products = [(view * g).reshape(*g.shape[:2], -1, taps[0].size) for view in tap_views(x, window)]
     dtaps = jnp.stack(sums_in_one_pass(products, taps[0].size))
-    return lax.optimization_barrier(dx), dtaps.reshape(taps.shape)
+    return lax.optimization_barrier((dx, dtaps.reshape(taps.shape)))
 
 
 _shift_and_add.defvjp(_forward, _backward)

@@ -8,13 +8,14 @@ import numpy as np
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.channels import LANES
 from jdarknet.ops.lowerings import direct
+from jdarknet.ops.target import how_many_fit
 from jdarknet.ops.windows import Window
 
 
 def convolve(x: Array, weights: Array, window: Window) -> Array:
     *size, group_channels, filters = weights.shape
     groups = x.shape[3] // group_channels
-    merged = math.gcd(groups, 1 << max(2 * LANES // group_channels, 1).bit_length() - 1)
+    merged = math.gcd(groups, how_many_fit(group_channels, 2 * LANES))
     blocks, block_filters = groups // merged, filters // groups * merged
     on_diagonal = np.arange(merged)[:, None, None] == np.arange(filters) // (filters // groups) % merged
     dense = (weights[:, :, None] * on_diagonal[None, None].astype(np.float32)).reshape(*size, -1, filters)

@@ -7,13 +7,17 @@ the same steps transposed, and share one transform of dy.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.lowerings.library import negated_product, negated_product_by_panels, product
+from jdarknet.ops.target import CACHED_VALUES, how_many_fit
 from jdarknet.ops.windows import Pair, Window, pad_map, total
 
 # Where the polynomials are evaluated, besides infinity. These round several times less than the textbook's 1 and 2.
@@ -75,12 +79,17 @@ def _transform_input(x: Array, window: Window, tile: int) -> Array:
 
 @_stage("size", "tile")
 def _transform_output(products: Array, size: Pair, tile: int) -> Array:
-    """[(tile+2)², all tiles, F] to Aᵀ m A: [B, H, W, F]."""
-    at, (rows, columns), filters = _matrices(tile)[0], _tiles(size, tile), products.shape[2]
-    products = lax.optimization_barrier(products).reshape(tile + 2, tile + 2, -1, rows, columns, filters)
-    across = lax.optimization_barrier(_combine(at, _apart(products, 1), 4))
+    """[(tile+2)², panels, all tiles, F/panels] to Aᵀ m A: [B, H, W, F]."""
+    at, (rows, columns), (_, panels, _, width) = _matrices(tile)[0], _tiles(size, tile), products.shape
+    if panels == 1:
+        parts = _apart(products.reshape(tile + 2, tile + 2, -1, rows, columns, width), 1)
+    else:
+        products = products.reshape(tile + 2, tile + 2, panels, -1, rows, columns, width)
+        parts = [jnp.moveaxis(part, 1, 4) for part in _apart(products, 1)]
+    across = lax.optimization_barrier(_combine(at, parts, 4))
+    across = lax.optimization_barrier(across.reshape(*across.shape[:5], -1))
     y = _combine(at, _apart(across, 0), 2)
-    return y.reshape(-1, rows * tile, columns * tile, filters)[:, : size[0], : size[1]]
+    return y.reshape(-1, rows * tile, columns * tile, panels * width)[:, : size[0], : size[1]]
 
 
 @_stage("tile")
@@ -114,29 +123,50 @@ def _input_transposed(dv: Array, size: Pair, window: Window, tile: int) -> Array
     return dx[:, top : top + size[0], left : left + size[1]]
 
 
-def _transform_weights(weights: Array, tile: int) -> Array:
+def _weight_matrix(tile: int) -> np.ndarray:
+    """G w Gᵀ, for the nine taps as a column."""
     g = _matrices(tile)[1]
-    return (np.kron(g, g).astype(np.float32) @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
+    return np.kron(g, g).astype(np.float32)
 
 
-def convolve(x: Array, weights: Array, window: Window, tile: int) -> Array:
-    return _convolve(x, _transform_weights(weights, tile), x.shape[1:3], window, tile)
+def _transform_weights(weights: Array, tile: int) -> Array:
+    """-G w Gᵀ: [(tile+2)², C, F]. The products put the sign back."""
+    return (-_weight_matrix(tile) @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
-def _convolve(x: Array, u: Array, size: Pair, window: Window, tile: int) -> Array:
-    return _forward(x, u, size, window, tile)[0]
-
-
-def _forward(x: Array, u: Array, size: Pair, window: Window, tile: int) -> tuple[Array, tuple[Array, Array]]:
-    v = _transform_input(x, window, tile)
-    return _transform_output(v @ u, window.output_size(size), tile), (v, u)
+def _forward(x: Array, weights: Array, size: Pair, window: Window, tile: int) -> tuple[Array, tuple[Array, Array]]:
+    v, u = _transform_input(x, window, tile), _transform_weights(weights, tile)
+    return _transform_output(negated_product_by_panels(v, u), window.output_size(size), tile), (v, u)
 
 
 def _backward(size: Pair, window: Window, tile: int, residuals: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     (v, u), dm = residuals, _output_transposed(g, tile)
-    dv = lax.dot_general(dm, u, (([2], [2]), ([0], [0])))
-    return _input_transposed(dv, size, window, tile), lax.dot_general(v, dm, (([1], [1]), ([0], [0])))
+    dx = _input_transposed(negated_product(dm, u, "pmk,pnk->pmn"), size, window, tile)
+    du = lax.dot_general(v, dm, (([1], [1]), ([0], [0])))
+    dweights = product(_weight_matrix(tile).T, du.reshape(len(du), -1)).reshape(3, 3, *u.shape[1:])
+    return lax.optimization_barrier((dx, dweights))  # or XLA puts one off, and keeps the transforms
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _convolve(x: Array, weights: Array, size: Pair, window: Window, tile: int) -> Array:
+    return _forward(x, weights, size, window, tile)[0]
 
 
 _convolve.defvjp(_forward, _backward)
+
+
+def convolve(x: Array, weights: Array, window: Window, tile: int) -> Array:
+    if isinstance(weights, np.ndarray):  # a custom_vjp would move them into the program, to be transformed each call
+        return _forward(x, weights, x.shape[1:3], window, tile)[0]
+
+    def whole(x: Array) -> Array:
+        return _convolve(x, weights, x.shape[1:3], window, tile)
+
+    positions, width = math.prod(x.shape[1:3]), max(weights.shape[2:])
+    images = math.gcd(len(x), how_many_fit(positions * width, CACHED_VALUES))
+    # Each slice reads all the weights, so it needs more tiles than channels. Devices share out the whole batch.
+    if images == len(x) or images * positions < width * tile**2 or jax.device_count() > 1:
+        return whole(x)
+    # Slices stay in cache, where transforming them again costs less than keeping the transforms.
+    y = lax.map(jax.checkpoint(whole, prevent_cse=False), x.reshape(-1, images, *x.shape[1:]))
+    return lax.collapse(y, 0, 2)

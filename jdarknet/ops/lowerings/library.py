@@ -1,0 +1,48 @@
+"""Steering YNNPACK, the library that XLA calls on a CPU for matrix products and convolutions.
+
+In JAX 0.10 it shares out the rows and columns of one product among the cores, but never a batch of small
+ones, be they Winograd's or a convolution's rows. It does share out a step fused after them, and they follow along.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.target import tuning
+
+_PANEL = 64  # the columns that its widest kernel computes at once
+_FEW_ROWS = 64  # up to about this many, it reads the right-hand side where it lies
+
+
+def product(a: Array, b: Array, subscripts: str = "...mk,...kn->...mn") -> Array:
+    """A matrix product, kept apart from its neighbours, for which XLA writes better loops than the library."""
+    return lax.optimization_barrier(jnp.einsum(subscripts, *lax.optimization_barrier((a, b))))
+
+
+def negated_product(a: Array, b: Array, subscripts: str = "...mk,...kn->...mn") -> Array:
+    """Minus `product`, on all cores however small each of the batch is: the negation is the fused step."""
+    if not tuning.value:
+        return -product(a, b, subscripts)
+    return lax.optimization_barrier(-jnp.einsum(subscripts, *lax.optimization_barrier((a, b))))
+
+
+def negated_product_by_panels(a: Array, weights: Array) -> Array:
+    """`negated_product` of [P, M, K] and [P, K, N], as [P, panels, M, N/panels].
+
+    Where rows are few and the weights known ahead, they are stored panel by panel, and so stream from memory.
+    """
+    (count, depth, columns), ahead = weights.shape, tuning.value and isinstance(weights, np.ndarray)
+    if not ahead or a.shape[1] > _FEW_ROWS or columns % _PANEL or columns == _PANEL:
+        return negated_product(a, weights)[:, None]
+    panels = weights.reshape(count, depth, -1, _PANEL).swapaxes(1, 2)
+    repeated = lax.broadcast_in_dim(lax.optimization_barrier(a), (*panels.shape[:2], *a.shape[1:]), (0, 2, 3))
+    return lax.optimization_barrier(-(repeated @ panels))
+
+
+def on_all_cores(y: Array) -> Array:
+    """A convolution's output, unchanged. The only step that XLA will fuse after a convolution is a reduction."""
+    if y.shape[3] > _PANEL:
+        return y
+    halves = lax.optimization_barrier(np.full((1, 1, 2, 1, 1), 0.5, y.dtype))
+    return lax.optimization_barrier((y[:, :, None] * halves).sum(2))
