@@ -42,7 +42,8 @@ def negated_product_by_panels(a: Array, weights: Array) -> Array:
 
 def on_all_cores(y: Array) -> Array:
     """A convolution's output, unchanged. The only step that XLA will fuse after a convolution is a reduction."""
-    if y.shape[3] > _PANEL:
+    if y.shape[3] > _PANEL or min(y.shape[1:]) < 16:
         return y
-    halves = lax.optimization_barrier(np.full((1, 1, 2, 1, 1), 0.5, y.dtype))
-    return lax.optimization_barrier((y[:, :, None] * halves).sum(2))
+    # A weighted sum would be simpler, but gives wrong results for strided windows. The library's maximum drops NaN.
+    y = lax.optimization_barrier(lax.broadcast_in_dim(y, (*y.shape[:2], 2, *y.shape[2:]), (0, 1, 3, 4)).max(2))
+    return jnp.where(y == -np.inf, np.nan, y)
