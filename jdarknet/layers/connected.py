@@ -10,6 +10,7 @@ from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.lowerings import library
 from jdarknet.ops.windows import Window
 
 
@@ -50,7 +51,7 @@ class Connected(Binarizable):
 
     def __call__(self, scope: Scope, x: Array) -> Array:
         def product(x: Array, weights: Array) -> Array:
-            return x @ weights.astype(x.dtype, copy=False)
+            return library.product(x, weights.astype(x.dtype, copy=False))
 
         dropping = self.dropout and scope.train
         y = x[:, None, None] if self.xnor else x  # as a 1×1 convolution

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-import jax.numpy as jnp
 from jax import lax
 
 from jdarknet import ops
@@ -15,6 +14,7 @@ from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.lowerings import library
 from jdarknet.ops.lowerings.direct import patches
 from jdarknet.ops.windows import Window
 
@@ -154,5 +154,5 @@ class Local(Layer):
         columns = patches(x, self.window)
         weights = scope["weights"].reshape(-1, columns.shape[3], self.filters).astype(x.dtype)
         by_position = columns.reshape(x.shape[0], *weights.shape[:2]).swapaxes(0, 1)
-        y = jnp.matmul(by_position, weights).swapaxes(0, 1).reshape(*columns.shape[:3], self.filters)
+        y = library.product(by_position, weights).swapaxes(0, 1).reshape(*columns.shape[:3], self.filters)
         return ops.activate(y + scope["biases"][None].astype(x.dtype), self.activation)

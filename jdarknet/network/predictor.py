@@ -14,7 +14,9 @@ from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import CACHED_VALUES, cores, how_many_fit, on_cpu, tuned_jit, tuning
+from jdarknet.ops.target import FUSING_OPTIONS, cores, fusing, how_many_fit, on_cpu, tuned_jit
+
+_SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 
 
 def inference(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
@@ -29,7 +31,7 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     @functools.cache
     def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
         example = jax.ShapeDtypeStruct(shape, dtype)
-        with tuning(on_cpu()):
+        with fusing(on_cpu()):
             traced, output = jax.make_jaxpr(function, return_shape=True)(example)
         tree, jaxpr = jax.tree.structure(output), traced.jaxpr
         constants = jax.device_put(traced.consts)
@@ -37,7 +39,7 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         def predict(constants: list[Array], x: Array) -> Any:
             return jax.tree.unflatten(tree, jax.core.eval_jaxpr(jaxpr, constants, x))
 
-        return functools.partial(tuned_jit(predict).lower(constants, example).compile(), constants)
+        return functools.partial(tuned_jit(predict, FUSING_OPTIONS).lower(constants, example).compile(), constants)
 
     lock = threading.Lock()  # threads that meet a new shape together compile it once
 
@@ -54,7 +56,7 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
 def slice_size(net: Network) -> int:
     """How many images to run at once."""
     largest = max(math.prod(node.shape) for node in net.nodes)
-    return min(how_many_fit(largest, CACHED_VALUES * (1 if on_cpu() else 256)), 256)
+    return min(how_many_fit(largest, _SLICE_VALUES * (1 if on_cpu() else 256)), 256)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from jax import lax
 
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.channels import LANES, fenced_reshape
+from jdarknet.ops.lowerings.library import product
 from jdarknet.ops.windows import Window, tap_views, total
 
 _BLOCK_BYTES = 20 << 10
@@ -25,7 +26,7 @@ def pack(positive: Array, groups: int = 1) -> Array:
         ones = jnp.pad(ones, [(0, 0), (0, -channels % 32)])
     side_by_side = math.gcd(ones.size // 16, 16)
     powers = np.kron(np.eye(side_by_side), 2.0 ** np.arange(16)[:, None]).astype(np.float32)
-    halves = lax.optimization_barrier(ones.reshape(-1, len(powers)) @ powers).ravel()
+    halves = lax.optimization_barrier(product(ones.reshape(-1, len(powers)), powers)).ravel()
     halves = halves.astype(jnp.int32).astype(jnp.uint32)  # the signed conversion is the quick one
     return fenced_reshape(halves if channels == 16 else halves[::2] | halves[1::2] << 16, (*leading, -1))
 

@@ -33,12 +33,17 @@ def widely(function: Callable[[Array], Array], x: Array) -> Array:
     return fenced_reshape(function(fenced_reshape(x, (-1, width))), x.shape)
 
 
+def repeated(values: Array, times: int) -> Array:
+    """Copies side by side along the last axis, in memory: fused, they would put a division in every read."""
+    values = namespace(values).tile(values, times)
+    return values if namespace(values) is np else lax.optimization_barrier(values)
+
+
 def per_channel(values: Array, like: Array) -> Array:
     """Readies [C] values for broadcasting against an array of C channels, widened or not."""
     values = values.astype(like.dtype)
     if 1 < len(values) < like.shape[-1]:
-        values = namespace(values).tile(values, like.shape[-1] // len(values))
-        values = values if namespace(values) is np else lax.optimization_barrier(values)
+        values = repeated(values, like.shape[-1] // len(values))
     return values.reshape((1,) * (like.ndim - 1) + (-1,))
 
 

@@ -1,7 +1,6 @@
 """The platform that lowerings are chosen for, and how programs are compiled for it."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,16 +9,21 @@ import jax
 
 from jdarknet.heap import keep_freed_memory
 
-_LIBRARY_FUSIONS = "DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE"  # by default, nothing is fused with a product
 OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cse_barrier_expander",  # JAX 0.10 would drop optimization barriers before it fuses
+    # In JAX 0.10 the first would drop optimization barriers before fusing, and the second crash on those in a tiny loop.
+    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in _LIBRARY_FUSIONS),
 }
-CACHED_VALUES = 1 << 19  # a map of about this size stays in a CPU's cache, with what is made from it
+# This lets XLA fuse a matrix product with its neighbours, which JAX 0.10 gets wrong for a broadcast scalar. It is only
+# for programs whose every product comes from `lowerings.library`; a training step can hold anybody's code.
+FUSING_OPTIONS = OPTIONS | {
+    "xla_cpu_experimental_ynn_fusion_type": ",".join(
+        f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE")
+    )
+}
 _target = jax.make_user_context(None)
-tuning = jax.make_user_context(False)  # whether the program being traced will be compiled with OPTIONS
+fusing = jax.make_user_context(False)  # whether the program being traced will be compiled with FUSING_OPTIONS
 
 
 def lowering_for(name: str) -> contextlib.AbstractContextManager:
@@ -55,13 +59,8 @@ def is_traced(tree: Any) -> bool:
 class tuned_jit:
     """`jax.jit` with the compiler options that suit these networks, which JAX allows on an outermost jit only."""
 
-    def __init__(self, function: Callable, **options: Any) -> None:
-        @functools.wraps(function)
-        def tuned(*args: Any) -> Any:
-            with tuning(True):
-                return function(*args)
-
-        self._tuned = jax.jit(tuned, compiler_options=OPTIONS, **options)
+    def __init__(self, function: Callable, compiler_options: dict[str, Any] = OPTIONS, **options: Any) -> None:
+        self._tuned = jax.jit(function, compiler_options=compiler_options, **options)
         self._plain = jax.jit(function, **options)
 
     def _choose(self, args: tuple) -> Any:

@@ -71,8 +71,8 @@ def test_lowerings_match_the_plain_one(name, seed):
 
 @pytest.mark.parametrize(
     ("images", "side", "filters", "stride"),
-    [(1, 13, 128, 1), (1, 26, 96, 1), (4, 72, 64, 1), (1, 40, 64, 2)],
-    ids=["panels", "one panel", "slices", "kernel"],
+    [(1, 13, 128, 1), (2, 26, 96, 1), (3, 40, 64, 2)],
+    ids=["panels", "one panel", "kernel"],
 )
 def test_tuned_programs_match_the_plain_one(images, side, filters, stride):
     normal, window = np.random.default_rng(0).standard_normal, Window.of((3, 3), stride, 1)

@@ -166,3 +166,9 @@ def test_remat_saves_memory(cfg):
         )
 
     assert residuals("remat=1") < residuals("") / 4
+
+
+def test_the_smallest_subdivisions(cfg):
+    net = cfg("[net] inputs=1 batch=2 subdivisions=2 [conn] output=1 batch_normalize=1 activation=logistic [cost]")
+    ones = np.ones((2, 1), np.float32)
+    assert trained(net, 1, x=ones, truth=ones)[2]["loss"] == pytest.approx((1 - 0.5) ** 2)

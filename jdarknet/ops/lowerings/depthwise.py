@@ -4,11 +4,10 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.channels import fenced_reshape, is_narrow, sums_in_one_pass
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.channels import fenced_reshape, is_narrow, repeated, sums_in_one_pass
 from jdarknet.ops.windows import Window, gather_back, tap_views, total
 
 
@@ -23,8 +22,7 @@ def convolve(x: Array, weights: Array, window: Window) -> Array:
     vertical, (left, right) = window.padding
     dilation = window.dilation[0], window.dilation[1] * channels
     rows = window._replace(padding=(vertical, (left * channels, right * channels)), dilation=dilation)
-    taps = namespace(taps).tile(taps, width).swapaxes(3, 4)
-    taps = taps if isinstance(taps, np.ndarray) else lax.optimization_barrier(taps)
+    taps = repeated(taps, width).swapaxes(3, 4)
     y = _shift_and_add(fenced_reshape(x, (*x.shape[:2], -1, 1)), taps, rows)
     return fenced_reshape(y, (*y.shape[:2], width, channels))
 

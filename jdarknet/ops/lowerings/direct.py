@@ -74,7 +74,7 @@ def _with_backward(forward: Lowering) -> Lowering:
         (x, g), weights = lax.optimization_barrier((residuals[0], g)), residuals[1]
         if x.shape[3] <= 4 and len(window.taps) > 1:  # too few channels to copy quickly: copy whole planes
             planes = jnp.stack(tap_views(x, window, parts=x.shape[3]))
-            dweights = product(lax.optimization_barrier(planes).reshape(len(planes), -1), lax.collapse(g, 0, 3))
+            dweights = lax.optimization_barrier(planes).reshape(len(planes), -1) @ lax.collapse(g, 0, 3)
         else:
             dweights = _sum_of_outer_products(lax.collapse(patches(x, window), 0, 3), lax.collapse(g, 0, 3))
         dx = _input_gradient(g, weights, window, x.shape[1:3])
@@ -94,7 +94,8 @@ def _input_gradient(g: Array, weights: Array, window: Window, size: Pair) -> Arr
         )
 
     def columns(g: Array) -> Array:
-        return product(lax.collapse(g, 0, 3), lax.collapse(weights, 0, 3), "mk,nk->mn").reshape(*g.shape[:3], -1)
+        flat = lax.dot_general(lax.collapse(g, 0, 3), lax.collapse(weights, 0, 3), (([1], [1]), ([], [])))
+        return flat.reshape(*g.shape[:3], -1)
 
     return gather_back(lambda tap, view: view[..., tap * channels : (tap + 1) * channels], [g], window, size, columns)
 

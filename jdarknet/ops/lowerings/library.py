@@ -9,35 +9,33 @@ import numpy as np
 from jax import lax
 
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import tuning
+from jdarknet.ops.target import fusing
 
 _PANEL = 64  # the columns that its widest kernel computes at once
 _FEW_ROWS = 64  # up to about this many, it reads the right-hand side where it lies
 
 
-def product(a: Array, b: Array, subscripts: str = "...mk,...kn->...mn") -> Array:
-    """A matrix product, kept apart from its neighbours, for which XLA writes better loops than the library."""
-    return lax.optimization_barrier(jnp.einsum(subscripts, *lax.optimization_barrier((a, b))))
+def product(a: Array, b: Array) -> Array:
+    """a @ b, kept apart from its neighbours, for which XLA writes better loops than the library."""
+    if not fusing.value:
+        return a @ b
+    return lax.optimization_barrier(jnp.matmul(*lax.optimization_barrier((a, b))))
 
 
-def negated_product(a: Array, b: Array, subscripts: str = "...mk,...kn->...mn") -> Array:
-    """Minus `product`, on all cores however small each of the batch is: the negation is the fused step."""
-    if not tuning.value:
-        return -product(a, b, subscripts)
-    return lax.optimization_barrier(-jnp.einsum(subscripts, *lax.optimization_barrier((a, b))))
+def batched_product(a: Array, weights: Array) -> Array:
+    """[P, M, K] times [P, K, N], as [P, panels, M, N/panels].
 
-
-def negated_product_by_panels(a: Array, weights: Array) -> Array:
-    """`negated_product` of [P, M, K] and [P, K, N], as [P, panels, M, N/panels].
-
-    Where rows are few and the weights known ahead, they are stored panel by panel, and so stream from memory.
+    Weights known ahead are negated, so that negating the result can be the fused step. For few rows they are also
+    stored panel by panel, and so stream from memory.
     """
-    (count, depth, columns), ahead = weights.shape, tuning.value and isinstance(weights, np.ndarray)
-    if not ahead or a.shape[1] > _FEW_ROWS or columns % _PANEL or columns == _PANEL:
-        return negated_product(a, weights)[:, None]
+    if not (fusing.value and isinstance(weights, np.ndarray)):
+        return lax.optimization_barrier(product(a, weights))[:, None]
+    a, (count, depth, columns) = lax.optimization_barrier(a), weights.shape
+    if a.shape[1] > _FEW_ROWS or columns % _PANEL or columns == _PANEL:
+        return lax.optimization_barrier(-(a @ -weights))[:, None]
     panels = weights.reshape(count, depth, -1, _PANEL).swapaxes(1, 2)
-    repeated = lax.broadcast_in_dim(lax.optimization_barrier(a), (*panels.shape[:2], *a.shape[1:]), (0, 2, 3))
-    return lax.optimization_barrier(-(repeated @ panels))
+    repeated = lax.broadcast_in_dim(a, (*panels.shape[:2], *a.shape[1:]), (0, 2, 3))
+    return lax.optimization_barrier(-(repeated @ -panels))
 
 
 def on_all_cores(y: Array) -> Array:

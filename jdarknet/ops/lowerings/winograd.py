@@ -7,7 +7,6 @@ the same steps transposed, and share one transform of dy.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -16,8 +15,7 @@ import numpy as np
 from jax import lax
 
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.lowerings.library import negated_product, negated_product_by_panels, product
-from jdarknet.ops.target import CACHED_VALUES, how_many_fit
+from jdarknet.ops.lowerings.library import batched_product
 from jdarknet.ops.windows import Pair, Window, pad_map, total
 
 # Where the polynomials are evaluated, besides infinity. These round several times less than the textbook's 1 and 2.
@@ -130,20 +128,19 @@ def _weight_matrix(tile: int) -> np.ndarray:
 
 
 def _transform_weights(weights: Array, tile: int) -> Array:
-    """-G w Gᵀ: [(tile+2)², C, F]. The products put the sign back."""
-    return (-_weight_matrix(tile) @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
+    return (_weight_matrix(tile) @ weights.reshape(9, -1)).reshape(-1, *weights.shape[2:])
 
 
 def _forward(x: Array, weights: Array, size: Pair, window: Window, tile: int) -> tuple[Array, tuple[Array, Array]]:
     v, u = _transform_input(x, window, tile), _transform_weights(weights, tile)
-    return _transform_output(negated_product_by_panels(v, u), window.output_size(size), tile), (v, u)
+    return _transform_output(batched_product(v, u), window.output_size(size), tile), (v, u)
 
 
 def _backward(size: Pair, window: Window, tile: int, residuals: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     (v, u), dm = residuals, _output_transposed(g, tile)
-    dx = _input_transposed(negated_product(dm, u, "pmk,pnk->pmn"), size, window, tile)
+    dx = _input_transposed(lax.dot_general(dm, u, (([2], [2]), ([0], [0]))), size, window, tile)
     du = lax.dot_general(v, dm, (([1], [1]), ([0], [0])))
-    dweights = product(_weight_matrix(tile).T, du.reshape(len(du), -1)).reshape(3, 3, *u.shape[1:])
+    dweights = (_weight_matrix(tile).T @ du.reshape(len(du), -1)).reshape(3, 3, *u.shape[1:])
     return lax.optimization_barrier((dx, dweights))  # or XLA puts one off, and keeps the transforms
 
 
@@ -158,15 +155,4 @@ _convolve.defvjp(_forward, _backward)
 def convolve(x: Array, weights: Array, window: Window, tile: int) -> Array:
     if isinstance(weights, np.ndarray):  # a custom_vjp would move them into the program, to be transformed each call
         return _forward(x, weights, x.shape[1:3], window, tile)[0]
-
-    def whole(x: Array) -> Array:
-        return _convolve(x, weights, x.shape[1:3], window, tile)
-
-    positions, width = math.prod(x.shape[1:3]), max(weights.shape[2:])
-    images = math.gcd(len(x), how_many_fit(positions * width, CACHED_VALUES))
-    # Each slice reads all the weights, so it needs more tiles than channels. Devices share out the whole batch.
-    if images == len(x) or images * positions < width * tile**2 or jax.device_count() > 1:
-        return whole(x)
-    # Slices stay in cache, where transforming them again costs less than keeping the transforms.
-    y = lax.map(jax.checkpoint(whole, prevent_cse=False), x.reshape(-1, images, *x.shape[1:]))
-    return lax.collapse(y, 0, 2)
+    return _convolve(x, weights, x.shape[1:3], window, tile)
