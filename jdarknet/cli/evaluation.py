@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -44,10 +45,11 @@ def _detect_all(
 
 def mean_average_precision(arguments: argparse.Namespace) -> None:
     names, images, stream = _detect_all(arguments, read_data(arguments.data), metrics.MAP_THRESH, 0.45, labelled=True)
-    found = list(stream)
+    arriving, kept = itertools.tee(stream)  # matched while the rest are being detected
     result = metrics.evaluate(
-        found, images.samples, len(names), arguments.iou_thresh, arguments.thresh, arguments.points
+        arriving, images.samples, len(names), arguments.iou_thresh, arguments.thresh, arguments.points
     )
+    found = list(kept)
     print(f" detections_count = {sum(len(d.scores) for d in found)}, unique_truth_count = {result.truths.sum()}")
     for index, (name, ap, tp, fp) in enumerate(zip(names, *result[:3])):
         print(f"class_id = {index}, name = {name}, ap = {100 * ap:.2f}%   \t (TP = {tp}, FP = {fp})")

@@ -141,10 +141,8 @@ def resize(image: np.ndarray, size: tuple[int, ...], kept: tuple[slice, slice] =
     rows *= share[:, None]
     rows += upper
     left, right, share = _neighbours(width, size[1], kept[1])
-    first, second = (
-        rows.reshape(len(rows), width, channels).take(side, 1, mode="clip").reshape(len(rows), -1)
-        for side in (left, right)
-    )
+    columns = (np.add.outer(side * channels, range(channels)).ravel() for side in (left, right))
+    first, second = (rows.take(side, 1, mode="clip") for side in columns)
     first *= np.repeat((1 - share) * scale, channels)
     second *= np.repeat(share * scale, channels)
     first += second

@@ -12,12 +12,15 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-def ordered_map(function: Callable[[T], U], items: Iterable[T], workers: int | None = None) -> Iterator[U]:
+def workers() -> int:
+    return min(cores(), 16)
+
+
+def ordered_map(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """`map` on threads that stay a few items ahead. A result is never held up by an item that is yet to arrive."""
-    workers = workers or min(cores(), 16)
-    pool = concurrent.futures.ThreadPoolExecutor(workers)
+    pool = concurrent.futures.ThreadPoolExecutor(workers())
     pending: queue.SimpleQueue[concurrent.futures.Future | Exception | None] = queue.SimpleQueue()
-    room = threading.Semaphore(2 * workers)
+    room = threading.Semaphore(2 * workers())
 
     def feed() -> None:
         try:

@@ -13,6 +13,7 @@ from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.boxes import shape_iou
 
 
 class Truths(NamedTuple):
@@ -74,8 +75,7 @@ class Grid(NamedTuple):
 
 def shape_overlaps(sizes: Array, truths: Truths, kind: str = "iou") -> Array:
     """[M, A]: the IoU of each truth with each of [..., A, 2] widths and heights, about one centre."""
-    a, b = (jnp.concatenate([jnp.zeros_like(wh), wh], -1) for wh in (sizes, truths.boxes[:, None, 2:]))
-    return ops.box_iou(a, b, kind)
+    return shape_iou(sizes, truths.boxes[:, None, 2:], kind)
 
 
 def is_last(slots: Array, count: int) -> Array:

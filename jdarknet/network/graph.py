@@ -115,6 +115,11 @@ class Network:
         return sum(slot.size for node in self.nodes for slot in node.slots.values() if slot.role != "counter")
 
     @property
+    def flops(self) -> int:
+        """The arithmetic for one image, as Darknet counts it."""
+        return sum(node.layer.flops(self.rules, *node.inputs) for node in self.nodes)
+
+    @property
     def frozen_until(self) -> list[float]:
         """For each layer, the first iteration whose gradient reaches it: `stopbackward` halts before its own layer."""
         stops = [math.inf if layer.stopbackward == 1 else layer.stopbackward for layer in self.layers]

@@ -14,7 +14,7 @@ from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import FUSING_OPTIONS, cores, fusing, how_many_fit, on_cpu, tuned_jit
+from jdarknet.ops.target import FUSING_OPTIONS, ONE_CORE_OPTIONS, cores, fusing, how_many_fit, on_cpu, tuned_jit
 
 _SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 
@@ -25,8 +25,9 @@ def inference(net: Network, params: Params, state: State, packed: bool = True) -
     return lambda x: walk(net, params, state, x, packed=packed and on_cpu()).outputs
 
 
-def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+def specialize(function: Callable[[Array], Any], one_core: bool = False) -> Callable[[Array], Any]:
     """Like `jax.jit`, but the arrays that `function` closes over become arguments: as constants they compile slowly."""
+    options = ONE_CORE_OPTIONS if one_core else FUSING_OPTIONS
 
     @functools.cache
     def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
@@ -39,7 +40,7 @@ def specialize(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         def predict(constants: list[Array], x: Array) -> Any:
             return jax.tree.unflatten(tree, jax.core.eval_jaxpr(jaxpr, constants, x))
 
-        return functools.partial(tuned_jit(predict, FUSING_OPTIONS).lower(constants, example).compile(), constants)
+        return functools.partial(tuned_jit(predict, options).lower(constants, example).compile(), constants)
 
     lock = threading.Lock()  # threads that meet a new shape together compile it once
 
@@ -73,7 +74,8 @@ def predictor(net: Network, params: Params, state: State, packed: bool = True) -
     Example:
         outputs = jd.predictor(net, params, state)(images)
     """
-    run, size = specialize(inference(net, params, state, packed)), slice_size(net)
+    forward, size = inference(net, params, state, packed), slice_size(net)
+    run, run_on_one_core = specialize(forward), specialize(forward, one_core=True)
 
     def predict(x: Array) -> tuple[Array, ...]:
         if not on_cpu() or net.is_recurrent or isinstance(x, jax.core.Tracer) or len(x) <= size or x.ndim < 2:
@@ -81,7 +83,8 @@ def predictor(net: Network, params: Params, state: State, packed: bool = True) -
         images = np.asarray(x)
         # The last slice overlaps the one before it, so that all have one shape.
         starts = [min(start, len(x) - size) for start in range(0, len(x), size)]
-        parts = list(_workers().map(lambda start: jax.device_get(run(images[start : start + size])), starts))
+        each = run_on_one_core if len(starts) >= cores() else run
+        parts = list(_workers().map(lambda start: jax.device_get(each(images[start : start + size])), starts))
         fresh = [slice(None)] * (len(parts) - 1) + [slice(-len(x) % size, None)]
         return tuple(jax.device_put(np.concatenate([y[rows] for y, rows in zip(ys, fresh)])) for ys in zip(*parts))
 

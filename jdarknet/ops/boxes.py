@@ -51,6 +51,13 @@ def box_iou(a: Array, b: Array, kind: str = "iou", beta: float = 0.6) -> Array:
     raise ValueError(f"unknown kind of IoU {kind!r}; choose from iou, giou, diou, ciou")
 
 
+def shape_iou(a: Array, b: Array, kind: str = "iou") -> Array:
+    """`box_iou` of widths and heights, about one centre."""
+    xp = namespace(a, b)
+    a, b = (xp.concatenate([xp.zeros_like(sides), sides], -1) for sides in (a, b))
+    return box_iou(a, b, kind)
+
+
 def iou_delta(box: Array, truth: Array, kind: str = "iou") -> Array:
     """The direction in which Darknet moves (cx, cy, w, h) to raise an IoU. It departs from the gradient thus:
 

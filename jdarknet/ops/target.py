@@ -9,10 +9,11 @@ import jax
 
 from jdarknet.heap import keep_freed_memory
 
+# In JAX 0.10 the first would drop optimization barriers before fusing, and the second crash on those in a tiny loop.
+_BARRIER_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
 OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
-    # In JAX 0.10 the first would drop optimization barriers before fusing, and the second crash on those in a tiny loop.
-    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
+    "xla_disable_hlo_passes": _BARRIER_PASSES,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # This lets XLA fuse a matrix product with its neighbours, which JAX 0.10 gets wrong for a broadcast scalar. It is only
@@ -22,6 +23,8 @@ FUSING_OPTIONS = OPTIONS | {
         f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE")
     )
 }
+# For a program that runs on every core at once, where sharing out its loops would only cost time.
+ONE_CORE_OPTIONS = FUSING_OPTIONS | {"xla_disable_hlo_passes": f"{_BARRIER_PASSES},cpu-parallel-task-assigner"}
 _target = jax.make_user_context(None)
 fusing = jax.make_user_context(False)  # whether the program being traced will be compiled with FUSING_OPTIONS
 

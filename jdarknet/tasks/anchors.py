@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from jdarknet import ops
 from jdarknet.formats.errors import DarknetError
+from jdarknet.ops.boxes import shape_iou
 
 _MOST_BOXES = 100_000  # a sample of this many gives the same anchors
-
-
-def _overlaps(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    a, b = (np.concatenate([np.zeros_like(wh), wh], -1) for wh in (sizes[:, None], anchors[None]))
-    return ops.box_iou(a, b)
 
 
 def find_anchors(sizes: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarray, float]:
@@ -21,11 +16,11 @@ def find_anchors(sizes: np.ndarray, count: int, seed: int = 0) -> tuple[np.ndarr
     sizes = rng.permutation(sizes.astype(float))[:_MOST_BOXES]
     anchors = sizes[:1]
     while len(anchors) < count:  # k-means++: each next start is likelier the worse it is covered
-        weights = (1 - _overlaps(sizes, anchors).max(1)) ** 2 + 1e-12
+        weights = (1 - shape_iou(sizes[:, None], anchors).max(1)) ** 2 + 1e-12
         anchors = np.vstack([anchors, rng.choice(sizes, p=weights / weights.sum())])
     for _ in range(200):
-        nearest, previous = _overlaps(sizes, anchors).argmax(1), anchors
+        nearest, previous = shape_iou(sizes[:, None], anchors).argmax(1), anchors
         anchors = np.array([sizes[nearest == k].mean(0) if k in nearest else anchors[k] for k in range(count)])
         if np.allclose(anchors, previous):
             break
-    return anchors[np.argsort(anchors.prod(1))], float(_overlaps(sizes, anchors).max(1).mean())
+    return anchors[np.argsort(anchors.prod(1))], float(shape_iou(sizes[:, None], anchors).max(1).mean())

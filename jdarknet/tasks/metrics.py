@@ -1,7 +1,9 @@
 """Mean average precision, as Darknet's `detector map` and as COCO compute it."""
 
+import contextlib
+import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +54,7 @@ def average_precision(hits: np.ndarray, truths: int, points: int = 0) -> float:
 
 
 def evaluate(
-    detections: Sequence[Detections],
+    detections: Iterable[Detections],
     samples: Sequence[Sample],
     classes: int,
     iou_thresh: float = 0.5,
@@ -60,8 +62,8 @@ def evaluate(
     points: int = 0,
 ) -> Evaluation:
     """A class with no truth has an average precision of 0, as in Darknet."""
-    overlaps = np.concatenate([_matched_overlaps(d, s.boxes, iou_thresh) for d, s in zip(detections, samples)])
-    scores, kinds = (np.concatenate([getattr(found, name) for found in detections]) for name in ("scores", "classes"))
+    columns = [(_matched_overlaps(d, s.boxes, iou_thresh), d.scores, d.classes) for d, s in zip(detections, samples)]
+    overlaps, scores, kinds = map(np.concatenate, zip(*columns))
     truths = np.bincount(np.concatenate([sample.boxes[:, 0] for sample in samples]).astype(int), minlength=classes)
     hits, confident = overlaps > 0, scores > thresh
     by_class = np.split(hits[np.lexsort((-scores, kinds))], np.bincount(kinds, minlength=classes).cumsum()[:-1])
@@ -74,31 +76,44 @@ def evaluate(
     )
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Python would search the growing heap of small dicts for cycles again and again, for half of the time."""
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
+
+
+@_without_collecting()
 def coco_average_precision(detections: Sequence[Detections], data: DetectionSet, classes: int) -> float:
     """AP at IoU 0.50:0.95. A COCO file is used as it is, with its crowd regions."""
     from faster_coco_eval import COCO, COCOeval_faster
 
     if data.category_ids:
-        document, ids, categories = (
-            json.loads(data.source.read_bytes()),
-            [s.id for s in data.samples],
-            data.category_ids,
-        )
+        ids, categories = [sample.id for sample in data.samples], data.category_ids
+        truths = json.loads(data.source.read_bytes()).get("annotations", [])
     else:
         ids, categories = list(range(len(data.samples))), list(range(classes))
-        document = {"images": [{"id": id_} for id_ in ids], "categories": [{"id": id_} for id_ in categories]}
-        document["annotations"] = [
+        truths = [
             {"image_id": id_, "category_id": int(kind), "bbox": box}
             for id_, sample, found in zip(ids, data.samples, detections)
             for kind, box in zip(sample.boxes[:, 0], in_pixels(sample.boxes[:, 1:], found.image_size).tolist())
         ]
-    for number, entry in enumerate(document.setdefault("annotations", []), 1):
-        entry.update({"area": entry["bbox"][2] * entry["bbox"][3], "iscrowd": 0} | entry | {"id": number})
     rows = [row for found, id_ in zip(detections, ids) for row in coco_rows(found, id_, categories)]
-    if not rows or not document["annotations"]:
+    if not rows or not truths:
         return 0.0
-    truth = COCO(document)
-    evaluator = COCOeval_faster(truth, truth.loadRes(rows), "bbox")
+    numbers = {id_: number for number, id_ in enumerate(ids)}  # the library takes whole numbers only
+
+    def indexed(entries: list[dict]) -> COCO:
+        entries = [entry for entry in entries if entry["image_id"] in numbers]
+        for number, entry in enumerate(entries, 1):
+            entry.update(id=number, image_id=numbers[entry["image_id"]], area=1)  # sizes are not told apart
+        images = [{"id": number} for number in numbers.values()]
+        return COCO({"images": images, "categories": [{"id": id_} for id_ in categories], "annotations": entries})
+
+    evaluator = COCOeval_faster(indexed(truths), indexed(rows), "bbox")
     evaluator.params.areaRng, evaluator.params.areaRngLbl = evaluator.params.areaRng[:1], ["all"]
     evaluator.params.maxDets = [100]
     evaluator.evaluate()

@@ -1,21 +1,33 @@
 """Images in, results out: decoding, the network and what follows it, a batch at a time on each thread."""
 
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 
 from jdarknet.data.images import Fitted, ImageLike, fit, read_image
-from jdarknet.data.parallel import ordered_map
+from jdarknet.data.parallel import ordered_map, workers
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import slice_size, specialize
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.target import how_many_fit, on_cpu
 
 Result = TypeVar("Result")
+_CALL_FLOPS = 4 << 30  # a call with this much work dwarfs its own cost in Python
+
+
+def _slice_by_slice(function: Callable[[Array], Any], slices: int) -> Callable[[Array], Any]:
+    def mapped(x: Array) -> Any:
+        ys = lax.map(function, x.reshape(slices, -1, *x.shape[1:]))
+        return jax.tree.map(lambda y: lax.collapse(y, 0, 2), ys)
+
+    return mapped if slices > 1 else function
 
 
 class Pipeline(Generic[Result]):
@@ -31,11 +43,15 @@ class Pipeline(Generic[Result]):
         if len(net.settings.input_shape) != 3:
             raise DarknetError("this network takes a flat input, not images")
         self._shape, self._mode, self._finish = net.settings.input_shape, mode, finish
-        self._run, self._batch = specialize(function), slice_size(net)
+        self._slice, self._run = slice_size(net), specialize(function)
+        # A long job gives each core several slices a call, within a bound on the images held.
+        slices = min(how_many_fit(self._slice * net.flops + 1, _CALL_FLOPS), 8, 32 // workers()) if on_cpu() else 1
+        self._long_batch = slices * self._slice
+        self._run_long = specialize(_slice_by_slice(function, slices), one_core=True)
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
         if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) < 4:
-            return _raised(self._process([images], 1)[0])  # type: ignore[list-item]
+            return _raised(self._process([images], 1, self._run)[0])  # type: ignore[list-item]
         return list(self.each(list(images)))
 
     def each(self, images: Iterable[ImageLike], eager: bool = False) -> Iterator[Result]:
@@ -44,14 +60,18 @@ class Pipeline(Generic[Result]):
 
     def attempts(self, images: Iterable[ImageLike], eager: bool = False) -> Iterator[Result | DarknetError]:
         """Like `each`, but an image that cannot be read yields its error, and the rest go on."""
-        size = 1 if eager else self._batch
-        if isinstance(images, Sequence):
-            size = min(size, 1 << max(len(images) - 1, 0).bit_length())
+        count = len(images) if isinstance(images, Sequence) else math.inf
+        if eager:
+            size, run = 1, self._run
+        elif count < 2 * workers() * self._long_batch:
+            size, run = min(self._slice, how_many_fit(1, 2 * int(count) - 1)), self._run
+        else:
+            size, run = self._long_batch, self._run_long
         stream = iter(images)
         batches = iter(lambda: list(itertools.islice(stream, size)), [])
-        return itertools.chain.from_iterable(ordered_map(lambda batch: self._process(batch, size), batches))
+        return itertools.chain.from_iterable(ordered_map(lambda batch: self._process(batch, size, run), batches))
 
-    def _process(self, sources: list[ImageLike], size: int) -> list[Result | DarknetError]:
+    def _process(self, sources: list[ImageLike], size: int, run: Callable) -> list[Result | DarknetError]:
         results: list[Any] = [None] * len(sources)
         ready: dict[int, tuple[Fitted, tuple[int, ...]]] = {}
         for index, source in enumerate(sources):
@@ -62,9 +82,7 @@ class Pipeline(Generic[Result]):
                 results[index] = error
         if ready:
             pixels = [fitted.pixels for fitted, _ in ready.values()]
-            outputs, tree = jax.tree.flatten(
-                jax.device_get(self._run(np.stack(pixels + pixels[:1] * (size - len(pixels)))))
-            )
+            outputs, tree = jax.tree.flatten(jax.device_get(run(np.stack(pixels + pixels[:1] * (size - len(pixels))))))
             for index, row in zip(ready, zip(*outputs)):
                 results[index] = self._finish(jax.tree.unflatten(tree, row), *ready[index])
         return results

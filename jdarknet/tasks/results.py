@@ -31,8 +31,8 @@ def coco_rows(found: Detections, image_id: int | str, category_ids: Sequence[int
     corners = _corners(found)
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(3).tolist()
     return [
-        {"image_id": image_id, "category_id": category_ids[kind], "bbox": box, "score": round(score, 6)}
-        for kind, box, score in zip(found.classes.tolist(), boxes, found.scores.tolist())
+        {"image_id": image_id, "category_id": category_ids[kind], "bbox": box, "score": score}
+        for kind, box, score in zip(found.classes.tolist(), boxes, found.scores.astype(float).round(6).tolist())
     ]
 
 

@@ -14,9 +14,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jdarknet.data.parallel import workers
 from jdarknet.data.sampling import Batch, Batches, prefetched
 from jdarknet.network.graph import Network
-from jdarknet.ops.target import cores, on_cpu
+from jdarknet.ops.target import on_cpu
 from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper
 from jdarknet.training.record import Backup
@@ -76,7 +77,7 @@ def train(
 @contextlib.contextmanager
 def _batches(net: Network, batches: Batches, iterations: range) -> Iterator[Iterator[Batch]]:
     """This host's share of each batch."""
-    settings, threads = net.settings, 1 if on_cpu() else min(cores(), 16)
+    settings, threads = net.settings, 1 if on_cpu() else workers()
     share = settings.whole_batch // jax.process_count()
     memory.require(net, (threads + 2) * share * settings.time_steps * math.prod(settings.input_shape))
     rows = range(jax.process_index() * share, (jax.process_index() + 1) * share)

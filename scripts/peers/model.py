@@ -42,9 +42,7 @@ def write_model(cfg: Path, overrides: dict[str, object], batch: int, folder: Pat
     ]
     (folder / "layers.pickle").write_bytes(pickle.dumps((layers, ends)))
     np.savez(folder / "data.npz", x=x, truth=truth.astype(np.float32))
-    flops = (
-        x.size // np.prod(settings.input_shape) * sum(node.layer.flops(net.rules, *node.inputs) for node in net.nodes)
-    )
+    flops = x.size // np.prod(settings.input_shape) * net.flops
     return {"expected": expected, "flops": flops, "size": settings.input_shape}
 
 

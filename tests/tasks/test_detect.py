@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.data.detection_set import Sample
+from jdarknet.data.detection_set import DetectionSet, Sample
 from jdarknet.tasks import metrics
 
 TREE = Path(__file__).parents[1] / "reference/forward/softmax_tree/classes.tree"
@@ -55,6 +55,15 @@ def test_letterbox_boxes_are_in_the_images_pixels(cfg):
     detect = constant_detector(cfg, "[yolo] classes=1 anchors=16,16", [0, 0, 0, 0, SURE, SURE], letter_box=True)
     for found in detect([IMAGE, IMAGE / 255]):
         np.testing.assert_allclose(found.boxes, [[75, 25, 50, 50]], atol=1e-3)
+
+
+def test_a_long_job_gives_each_image_its_own_result(cfg):
+    net = cfg("[net] width=512 height=512 channels=3 [conv] filters=2 [avgpool] [softmax]")
+    params, state = jd.init(net, jax.random.key(0))
+    images = [np.full((2, 2, 3), value, np.uint8) for value in range(0, 255, 7)]
+    logits = np.outer(range(0, 255, 7), params["000_convolutional"]["weights"].sum(2)) / 255
+    expected = jax.nn.softmax(1 / (1 + np.exp(-logits)))
+    np.testing.assert_allclose(list(jd.classifier(net, params, state).each(iter(images))), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +133,18 @@ def test_published_models(shared, jdarknet, name):
     assert len(actual) == len(expected) == 12
     for ours, theirs in zip(actual, expected):
         assert_same_detections(rows_of(ours), rows_of(theirs), 0.25, 0.02)
+
+
+def test_coco_average_precision_with_a_crowd_and_named_images(tmp_path):
+    """A miss inside a crowd is left out; the hit has an IoU of 0.72, and so counts at five thresholds of ten."""
+    truths = [{"bbox": [0, 0, 10, 10]}, {"bbox": [20, 20, 50, 50], "iscrowd": 1}]
+    document = {"annotations": [truth | {"image_id": "a", "category_id": 7} for truth in truths]}
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    data = DetectionSet([Sample(Path(), np.zeros((0, 5)), "a")], tmp_path / "a.json", [7])
+    found = jd.Detections(
+        np.float32([[30, 30, 5, 5], [0, 0, 9, 8]]), np.float32([0.9, 0.8]), np.zeros(2, int), (99, 99)
+    )
+    assert metrics.coco_average_precision([found], data, 1) == pytest.approx(0.5)
 
 
 def test_map_and_valid_on_coco50(shared, jdarknet):
