@@ -46,8 +46,8 @@ def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> dire
         return direct.by_rows
     if taps == 1 or positions <= 32:
         return direct.matrix_product
-    if (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and min(channels, filters) >= 32:
+    if winograd.applies(window) and min(channels, filters) >= 32:
         # Larger tiles save multiplications but enlarge the weights, whose reading dominates on small maps.
-        return functools.partial(winograd.convolve, tile=4 if positions >= 400 else 2)
+        return functools.partial(winograd.convolve, tile=4 if positions >= 250 else 2)
     # XLA's kernel goes through all the weights for each row of the map, which is slow when rows are short.
     return direct.matrix_product if (positions <= 700 and channels >= 128) or positions <= 64 else direct.kernel

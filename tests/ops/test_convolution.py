@@ -90,6 +90,14 @@ def test_tuned_programs_match_the_plain_one(images, side, filters, stride):
     assert np.isnan(inferred(x)[0, 5 // stride, 5 // stride]).all()
 
 
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(32, 128, 128), (3, 15, 6), (2, 64, 256)])
+def test_grouped_inference(groups, channels, filters):
+    normal, window = np.random.default_rng(0).standard_normal, Window.of((3, 3), 1, 1)
+    x, weights = normal((2, 9, 7, channels), np.float32), normal((3, 3, channels // groups, filters), np.float32)
+    actual, expected = specialize(lambda x: grouped.convolve(x, weights, window))(x), direct.plain(x, weights, window)
+    np.testing.assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max())
+
+
 def test_conv_against_numpy():
     rng = np.random.default_rng(0)
     x, weights = rng.standard_normal((2, 9, 8, 64), np.float32), rng.standard_normal((3, 3, 64, 64), np.float32)

@@ -11,7 +11,7 @@ from jax import lax
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.target import fusing
 
-_PANEL = 64  # the columns that its widest kernel computes at once
+PANEL = 64  # the columns that its widest kernel computes at once
 _FEW_ROWS = 64  # up to about this many, it reads the right-hand side where it lies
 
 
@@ -31,16 +31,16 @@ def batched_product(a: Array, weights: Array) -> Array:
     if not (fusing.value and isinstance(weights, np.ndarray)):
         return lax.optimization_barrier(product(a, weights))[:, None]
     a, (count, depth, columns) = lax.optimization_barrier(a), weights.shape
-    if a.shape[1] > _FEW_ROWS or columns % _PANEL or columns == _PANEL:
+    if a.shape[1] > _FEW_ROWS or columns % PANEL or columns == PANEL:
         return lax.optimization_barrier(-(a @ -weights))[:, None]
-    panels = weights.reshape(count, depth, -1, _PANEL).swapaxes(1, 2)
+    panels = weights.reshape(count, depth, -1, PANEL).swapaxes(1, 2)
     repeated = lax.broadcast_in_dim(a, (*panels.shape[:2], *a.shape[1:]), (0, 2, 3))
     return lax.optimization_barrier(-(repeated @ -panels))
 
 
 def on_all_cores(y: Array) -> Array:
     """A convolution's output, unchanged. The only step that XLA will fuse after a convolution is a reduction."""
-    if y.shape[3] > _PANEL or min(y.shape[1:]) < 16:
+    if y.shape[3] > PANEL or min(y.shape[1:]) < 16:
         return y
     # A weighted sum would be simpler, but gives wrong results for strided windows. The library's maximum drops NaN.
     y = lax.optimization_barrier(lax.broadcast_in_dim(y, (*y.shape[:2], 2, *y.shape[2:]), (0, 1, 3, 4)).max(2))

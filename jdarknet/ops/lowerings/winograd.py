@@ -152,6 +152,20 @@ def _convolve(x: Array, weights: Array, size: Pair, window: Window, tile: int) -
 _convolve.defvjp(_forward, _backward)
 
 
+def applies(window: Window) -> bool:
+    return (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+
+
+def in_blocks(x: Array, weights: np.ndarray, window: Window, tile: int) -> Array:
+    """For inference: each run of channels through its own narrow kernel, of [3, 3, blocks, C, F]."""
+    blocks, size = weights.shape[2], window.output_size(x.shape[1:3])
+    apart = lax.collapse(jnp.moveaxis(x.reshape(*x.shape[:3], blocks, -1), 3, 0), 0, 2)
+    v, u = _transform_input(apart, window, tile), _transform_weights(weights, tile)
+    products = batched_product(v.reshape(len(v) * blocks, -1, v.shape[2]), u.reshape(-1, *u.shape[2:]))
+    y = _transform_output(products.reshape(len(v), 1, -1, u.shape[3]), size, tile)
+    return jnp.moveaxis(y.reshape(blocks, len(x), *size, -1), 0, 3).reshape(len(x), *size, -1)
+
+
 def convolve(x: Array, weights: Array, window: Window, tile: int) -> Array:
     if isinstance(weights, np.ndarray):  # a custom_vjp would move them into the program, to be transformed each call
         return _forward(x, weights, x.shape[1:3], window, tile)[0]
