@@ -147,7 +147,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             return _run(name, arguments)
         except BrokenPipeError:  # as in `jdarknet summary x.cfg | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            for stream in sys.stdout, sys.stderr:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             return 141
         except (DarknetError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)

@@ -49,11 +49,12 @@ def train(
     """Trains to max_batches. Metrics go to `report`, notices to `say`, and a copy of the chart to `chart`."""
     net, run, notes = start.net, start.run, start.notes
     iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
-    keeper = Keeper(start, backup, job.evaluation, chart, say)
+    signals = _Signals()
+    report, keeper = signals.guard(report), Keeper(start, backup, job.evaluation, chart, signals.guard(say))
     with (
         _batches(net, job.batches(notes.seed), iterations) as batches,
         memory.explained(net),
-        _Signals() as signals,
+        signals,
         keeper,
     ):
         for iteration in iterations:
@@ -107,6 +108,17 @@ class _Signals(contextlib.ExitStack):
             for number in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
                 if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
                     self.callback(signal.signal, number, signal.signal(number, self._note))
+
+    def guard(self, show: Callable[[Any], None]) -> Callable[[Any], None]:
+        """Output that nobody reads any more is one more signal, and must not cut a save short."""
+
+        def guarded(message: Any) -> None:
+            try:
+                show(message)
+            except BrokenPipeError:
+                self._number = self._number or getattr(signal, "SIGPIPE", signal.SIGTERM)
+
+        return guarded
 
     def _note(self, number: int, frame: object) -> None:
         self._number = number

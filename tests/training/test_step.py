@@ -161,9 +161,8 @@ def test_remat_saves_memory(cfg):
     def residuals(setting):
         net = cfg(f"[net] width=8 height=8 channels=16 {setting} {'[conv] filters=16 batch_normalize=1 ' * 24} [cost]")
         (params, state), x = jd.init(net, KEY), np.zeros((8, 8, 8, 16), np.float32)
-        return optax.tree.size(
-            jax.eval_shape(lambda params: jax.vjp(lambda p: jd.loss(net, p, state, x, x)[0], params)[1], params)
-        )
+        kept = jax.eval_shape(lambda params: jax.vjp(lambda p: jd.loss(net, p, state, x, x)[0], params)[1], params)
+        return sum(array.size for array in jax.tree.leaves(kept))
 
     assert residuals("remat=1") < residuals("") / 4
 

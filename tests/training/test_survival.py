@@ -64,6 +64,14 @@ def test_killed_runs_end_on_the_same_bytes(jdarknet):
     assert losses("backup") == losses("calm")
 
 
+def test_a_closed_output_saves_and_exits(jdarknet):
+    process = launch(f"{TRAIN} -set net.max_batches=1000000")
+    wait_for(process, lambda i: i == 5)
+    process.stdout.close()
+    assert process.wait(60) == 128 + signal.SIGPIPE
+    assert jd.images_seen(jd.load("cls.cfg", "backup/cls_last.weights")[2]) == 8 * len(losses("backup")) >= 40
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signals_save_and_exit(jdarknet, number):
     process = launch(f"{TRAIN} -set net.max_batches=1000000")
