@@ -145,7 +145,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", DarknetWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
-            return _run(name, arguments)
+            status = _run(name, arguments)
+            sys.stdout.flush()  # to meet a broken pipe here, not as the interpreter exits
+            return status
         except BrokenPipeError:  # as in `jdarknet summary x.cfg | head`
             for stream in sys.stdout, sys.stderr:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

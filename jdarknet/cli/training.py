@@ -49,7 +49,6 @@ def run(request: Request, make_job: Callable[[Network], Job], folder: Path, char
             train(start, job, backup, report if jax.process_index() == 0 else lambda row: None, print, chart)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
-        sys.stdout.flush()  # so that a broken pipe is met here, not as the interpreter exits
         return 128 + stop.number
     return 0
 

@@ -13,8 +13,9 @@ import numpy as np
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
+from jdarknet.ops import Binarizer
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import FUSING_OPTIONS, ONE_CORE_OPTIONS, cores, fusing, how_many_fit, on_cpu, tuned_jit
+from jdarknet.ops.target import cores, fusing, how_many_fit, on_cpu, tuned_jit
 
 _SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 
@@ -25,14 +26,18 @@ def inference(net: Network, params: Params, state: State, packed: bool = True) -
     return lambda x: walk(net, params, state, x, packed=packed and on_cpu()).outputs
 
 
-def specialize(function: Callable[[Array], Any], one_core: bool = False) -> Callable[[Array], Any]:
+def may_fuse(net: Network) -> bool:
+    """A user's own binarizer could hold a product that XLA would fuse wrongly."""
+    return net.binarizer == Binarizer()
+
+
+def specialize(function: Callable[[Array], Any], fuse: bool, one_core: bool = False) -> Callable[[Array], Any]:
     """Like `jax.jit`, but the arrays that `function` closes over become arguments: as constants they compile slowly."""
-    options = ONE_CORE_OPTIONS if one_core else FUSING_OPTIONS
 
     @functools.cache
     def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
         example = jax.ShapeDtypeStruct(shape, dtype)
-        with fusing(on_cpu()):
+        with fusing(fuse and on_cpu()):
             traced, output = jax.make_jaxpr(function, return_shape=True)(example)
         tree, jaxpr = jax.tree.structure(output), traced.jaxpr
         constants = jax.device_put(traced.consts)
@@ -40,7 +45,7 @@ def specialize(function: Callable[[Array], Any], one_core: bool = False) -> Call
         def predict(constants: list[Array], x: Array) -> Any:
             return jax.tree.unflatten(tree, jax.core.eval_jaxpr(jaxpr, constants, x))
 
-        return functools.partial(tuned_jit(predict, options).lower(constants, example).compile(), constants)
+        return functools.partial(tuned_jit(predict, fuse, one_core).lower(constants, example).compile(), constants)
 
     lock = threading.Lock()  # threads that meet a new shape together compile it once
 
@@ -75,7 +80,7 @@ def predictor(net: Network, params: Params, state: State, packed: bool = True) -
         outputs = jd.predictor(net, params, state)(images)
     """
     forward, size = inference(net, params, state, packed), slice_size(net)
-    run, run_on_one_core = specialize(forward), specialize(forward, one_core=True)
+    run, run_on_one_core = (specialize(forward, may_fuse(net), one_core) for one_core in (False, True))
 
     def predict(x: Array) -> tuple[Array, ...]:
         if not on_cpu() or net.is_recurrent or isinstance(x, jax.core.Tracer) or len(x) <= size or x.ndim < 2:

@@ -9,24 +9,27 @@ import jax
 
 from jdarknet.heap import keep_freed_memory
 
-# In JAX 0.10 the first would drop optimization barriers before fusing, and the second crash on those in a tiny loop.
-_BARRIER_PASSES = "cse_barrier_expander,small-while-loop-hoisting"
-OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": _BARRIER_PASSES,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-# This lets XLA fuse a matrix product with its neighbours, which JAX 0.10 gets wrong for a broadcast scalar. It is only
-# for programs whose every product comes from `lowerings.library`; a training step can hold anybody's code.
-FUSING_OPTIONS = OPTIONS | {
-    "xla_cpu_experimental_ynn_fusion_type": ",".join(
-        f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE")
-    )
-}
-# For a program that runs on every core at once, where sharing out its loops would only cost time.
-ONE_CORE_OPTIONS = FUSING_OPTIONS | {"xla_disable_hlo_passes": f"{_BARRIER_PASSES},cpu-parallel-task-assigner"}
 _target = jax.make_user_context(None)
-fusing = jax.make_user_context(False)  # whether the program being traced will be compiled with FUSING_OPTIONS
+fusing = jax.make_user_context(False)  # whether the program being traced will be compiled with `fuse`
+
+
+def _compiler_options(fuse: bool = False, one_core: bool = False) -> dict[str, Any]:
+    """XLA's options for a CPU.
+
+    Args:
+        fuse: let it fuse a matrix product with its neighbours. JAX 0.10 gets that wrong for a broadcast scalar, so it
+            is for programs whose products all come from `lowerings.library`, and never for one with a user's code.
+        one_core: every core will run the program at once, so sharing out its loops would only cost time.
+    """
+    # Left on, the first drops optimization barriers before fusion, and the second crashes on those in a tiny loop.
+    disabled = ["cse_barrier_expander", "small-while-loop-hoisting", *["cpu-parallel-task-assigner"] * one_core]
+    library = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "INDIVIDUAL_CONVOLUTION", "REDUCE"))
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_disable_hlo_passes": ",".join(disabled),
+        **({"xla_cpu_experimental_ynn_fusion_type": library} if fuse else {}),
+    }
 
 
 def lowering_for(name: str) -> contextlib.AbstractContextManager:
@@ -62,8 +65,8 @@ def is_traced(tree: Any) -> bool:
 class tuned_jit:
     """`jax.jit` with the compiler options that suit these networks, which JAX allows on an outermost jit only."""
 
-    def __init__(self, function: Callable, compiler_options: dict[str, Any] = OPTIONS, **options: Any) -> None:
-        self._tuned = jax.jit(function, compiler_options=compiler_options, **options)
+    def __init__(self, function: Callable, fuse: bool = False, one_core: bool = False, **options: Any) -> None:
+        self._tuned = jax.jit(function, compiler_options=_compiler_options(fuse, one_core), **options)
         self._plain = jax.jit(function, **options)
 
     def _choose(self, args: tuple) -> Any:

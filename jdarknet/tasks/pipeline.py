@@ -14,12 +14,13 @@ from jdarknet.data.images import Fitted, ImageLike, fit, read_image
 from jdarknet.data.parallel import ordered_map, workers
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import slice_size, specialize
+from jdarknet.network.predictor import may_fuse, slice_size, specialize
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import how_many_fit, on_cpu
+from jdarknet.ops.target import cores, how_many_fit, on_cpu
 
 Result = TypeVar("Result")
 _CALL_FLOPS = 4 << 30  # a call with this much work dwarfs its own cost in Python
+_IMAGES_AT_WORK = 32  # bounds the video frames held, at their full size
 
 
 def _slice_by_slice(function: Callable[[Array], Any], slices: int) -> Callable[[Array], Any]:
@@ -43,11 +44,12 @@ class Pipeline(Generic[Result]):
         if len(net.settings.input_shape) != 3:
             raise DarknetError("this network takes a flat input, not images")
         self._shape, self._mode, self._finish = net.settings.input_shape, mode, finish
-        self._slice, self._run = slice_size(net), specialize(function)
-        # A long job gives each core several slices a call, within a bound on the images held.
-        slices = min(how_many_fit(self._slice * net.flops + 1, _CALL_FLOPS), 8, 32 // workers()) if on_cpu() else 1
+        self._slice, self._run = slice_size(net), specialize(function, may_fuse(net))
+        # A long job gives each thread several slices a call.
+        images = min(how_many_fit(net.flops + 1, _CALL_FLOPS), 8, _IMAGES_AT_WORK // workers()) if on_cpu() else 1
+        slices = max(images // self._slice, 1)
         self._long_batch = slices * self._slice
-        self._run_long = specialize(_slice_by_slice(function, slices), one_core=True)
+        self._run_long = specialize(_slice_by_slice(function, slices), may_fuse(net), one_core=workers() == cores())
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
         if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) < 4:
@@ -64,7 +66,7 @@ class Pipeline(Generic[Result]):
         if eager:
             size, run = 1, self._run
         elif count < 2 * workers() * self._long_batch:
-            size, run = min(self._slice, how_many_fit(1, 2 * int(count) - 1)), self._run
+            size, run = min(self._slice, 1 << max(int(count) - 1, 0).bit_length()), self._run
         else:
             size, run = self._long_batch, self._run_long
         stream = iter(images)

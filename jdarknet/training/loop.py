@@ -1,6 +1,7 @@
 """The one training loop, for classifiers, detectors and text."""
 
 import contextlib
+import errno
 import math
 import signal
 import threading
@@ -115,7 +116,9 @@ class _Signals(contextlib.ExitStack):
         def guarded(message: Any) -> None:
             try:
                 show(message)
-            except BrokenPipeError:
+            except OSError as error:
+                if error.errno not in (errno.EPIPE, errno.EIO):  # the latter from a terminal that has hung up
+                    raise
                 self._number = self._number or getattr(signal, "SIGPIPE", signal.SIGTERM)
 
         return guarded

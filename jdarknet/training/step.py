@@ -103,7 +103,7 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
 
 
 def step_memory(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[int, int]:
-    """The bytes of `train_step`'s scratch block and of its arguments. It compiles the step, which then is ready."""
+    """The bytes of `train_step`'s scratch block and of its arguments. It compiles the step for these shapes."""
     known, shapes = _memories.setdefault(net, {}), (x.shape, truth.shape, run.tx, run.mesh)
     if shapes not in known:
         analysis = _step.lower(net, run, x, truth, key).compile().memory_analysis()

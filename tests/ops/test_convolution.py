@@ -82,7 +82,7 @@ def test_tuned_programs_match_the_plain_one(images, side, filters, stride):
         return jd.ops.conv(x, weights, window.stride, 1)
 
     expected = with_gradients(direct.plain, x, weights, window)
-    inferred = specialize(lambda x: conv(x, weights, window))
+    inferred = specialize(lambda x: conv(x, weights, window), fuse=True)
     trained = tuned_jit(lambda x, weights: with_gradients(conv, x, weights, window))(x, weights)
     for actual, wanted in zip((inferred(x), *trained), (expected[0], *expected), strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-5 * np.abs(wanted).max())
@@ -94,8 +94,13 @@ def test_tuned_programs_match_the_plain_one(images, side, filters, stride):
 def test_grouped_inference(groups, channels, filters):
     normal, window = np.random.default_rng(0).standard_normal, Window.of((3, 3), 1, 1)
     x, weights = normal((2, 9, 7, channels), np.float32), normal((3, 3, channels // groups, filters), np.float32)
-    actual, expected = specialize(lambda x: grouped.convolve(x, weights, window))(x), direct.plain(x, weights, window)
+    expected, dx, _ = with_gradients(direct.plain, x, weights, window)
+    actual = specialize(lambda x: grouped.convolve(x, weights, window), fuse=True)(x)
     np.testing.assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max())
+    on_host = jax.jit(
+        lambda x: with_gradients(lambda x, _, window: grouped.convolve(x, weights, window), x, 0.0, window)
+    )
+    np.testing.assert_allclose(on_host(x)[1], dx, atol=1e-5 * np.abs(dx).max())
 
 
 def test_conv_against_numpy():
@@ -106,6 +111,12 @@ def test_conv_against_numpy():
     np.testing.assert_allclose(jax.jit(lambda x: jd.ops.conv(x, weights, padding=1))(x), expected, atol=1e-3)
     batched = jax.jit(jax.vmap(lambda image: jd.ops.conv(image[None], weights, padding=1)[0]))
     np.testing.assert_allclose(batched(x), expected, atol=1e-3)
+
+
+def test_second_derivative_through_a_maxpool():
+    x = np.float32([1, 4, 2, 3]).reshape(1, 2, 2, 1)
+    slope = jax.grad(lambda x: (jd.ops.maxpool(x, 2, 2) ** 3).sum())
+    np.testing.assert_allclose(jax.grad(lambda x: slope(x).sum())(x).ravel(), [0, 24, 0, 0])
 
 
 def test_channels_must_fit():

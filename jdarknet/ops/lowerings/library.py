@@ -39,9 +39,12 @@ def batched_product(a: Array, weights: Array) -> Array:
 
 
 def on_all_cores(y: Array) -> Array:
-    """A convolution's output, unchanged. The only step that XLA will fuse after a convolution is a reduction."""
-    if y.shape[3] > PANEL or min(y.shape[1:]) < 16:
+    """A convolution's output, through the only step that XLA will fuse after one: a reduction.
+
+    A weighted sum would be simpler, but the library gets it wrong. Its maximum turns NaN into -inf, which is undone,
+    so a true -inf becomes NaN.
+    """
+    if y.shape[3] > PANEL or min(y.shape[1:]) < 16:  # wide ones are shared out already, and small ones gain nothing
         return y
-    # A weighted sum would be simpler, but gives wrong results for strided windows. The library's maximum drops NaN.
     y = lax.optimization_barrier(lax.broadcast_in_dim(y, (*y.shape[:2], 2, *y.shape[2:]), (0, 1, 3, 4)).max(2))
     return jnp.where(y == -np.inf, np.nan, y)
