@@ -41,8 +41,9 @@ def nms(
     def conflicts(better: np.ndarray, worse: np.ndarray, after: bool) -> tuple[np.ndarray, np.ndarray]:
         i, j = _neighbours(boxes[better], classes[better], boxes[worse], classes[worse], thresh)
         if after:
-            i, j = i[i < j], j[i < j]
-        overlapping = box_iou(boxes[better[i]], boxes[worse[j]], kind, beta) > thresh
+            i, j = np.compress(i < j, (i, j), axis=1)
+        # `take` copies rows several times faster than indexing.
+        overlapping = box_iou(boxes.take(better[i], 0), boxes.take(worse[j], 0), kind, beta) > thresh
         return i[overlapping], j[overlapping]
 
     while len(queue):
