@@ -1,6 +1,7 @@
 """Setting JAX up for a command: devices, hosts and the compilation cache."""
 
 import argparse
+import contextlib
 import logging
 import os
 import sys
@@ -19,8 +20,7 @@ def configure(arguments: argparse.Namespace) -> None:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)  # it has its own words for an unused card
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jdarknet")))
-        jax.config.update("jax_compilation_cache_max_size", 2 << 30)
+        _keep_programs_in(platformdirs.user_cache_path("jdarknet"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     cpu_only = arguments.nogpu or arguments.i == -1
     if cpu_only:
@@ -39,6 +39,16 @@ def configure(arguments: argparse.Namespace) -> None:
             jax.config.update("jax_default_device", _numbered([arguments.i])[0])
     elif not cpu_only and _NVIDIA_CARDS.is_dir():
         print('hint: an NVIDIA card is unused; install jdarknet with its "cuda13" or "cuda12" extra', file=sys.stderr)
+
+
+def _keep_programs_in(folder: Path) -> None:
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", 2 << 30)
+    # JAX stamps an entry once it is whole. One cut short by a kill or a full disk would make every later write fail.
+    with contextlib.suppress(OSError):
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink()
 
 
 def _numbered(numbers: list[int]) -> list[jax.Device]:

@@ -4,8 +4,12 @@
 replaced, and older ones go only afterwards, so the weights file has its checkpoint at every moment.
 """
 
+import functools
 import logging
+import os
+import re
 import shutil
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,10 +34,19 @@ class Notes(NamedTuple):
     average_loss: float = np.nan
 
 
+@functools.cache
+def _report_failures_once() -> None:
+    """Orbax logs what it raises. It then closes its event loop, and each array under way would print a traceback."""
+    for library in "absl", "asyncio":
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+
+
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp
 
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # its errors are raised too
+    _report_failures_once()
     me = jax.process_index()  # every host holds the whole run, so each reads alone and one writes
     options = ocp.options.MultiprocessingOptions(
         primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
@@ -67,7 +80,8 @@ def save(net: Network, run: Run, notes: Notes, weights: Path) -> None:
     except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
         for partial in folder.parent.glob(f"{folder.name}.*"):
             shutil.rmtree(partial, ignore_errors=True)
-        cause = "No space left on device" if "No space" in str(error) else str(error).splitlines()[0][:300]
+        code = re.search(r"os_error_code='(\d+)'", str(error))
+        cause = os.strerror(int(code[1])) if code else str(error).splitlines()[0][:300]
         raise DarknetError(f"cannot write {folder}: {cause}") from None
     save_weights(net, run.params, run.state, weights)
     for other in set(folder.parent.iterdir()) - {folder}:

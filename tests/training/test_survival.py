@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import shlex
 import shutil
 import signal
 import socket
@@ -120,6 +121,21 @@ def test_a_full_disk_leaves_the_checkpoint_whole(jdarknet, monkeypatch, room):
         assert "cannot write" in jdarknet(f"{TRAIN} backup/cls_last.weights", status=1)
     assert Path("backup/cls_last.weights").read_bytes() == before
     assert "Resuming after iteration 2" in jdarknet(f"{TRAIN} backup/cls_last.weights")
+
+
+def test_a_full_disk_gives_one_message_and_spoils_no_cache(project):
+    environment = os.environ | {"XDG_CACHE_HOME": str(project / "cache")}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+
+    def train(blocks):
+        wide = "-set net.max_batches=2 -set 0.filters=512"
+        command = f"ulimit -f {blocks}; {shlex.quote(sys.executable)} -m jdarknet {TRAIN} {wide}"
+        return subprocess.run(command, shell=True, cwd=project, env=environment, capture_output=True, text=True).stderr
+
+    cramped = train(24)
+    assert "Traceback" not in cramped and cramped.endswith("cls_last.checkpoint/8: File too large\n")
+    assert "compilation cache" in cramped and "compilation cache" not in train("unlimited")
+    assert list(project.glob("cache/jdarknet/jit__iterate-*-atime"))
 
 
 def test_a_vanished_image_is_named(jdarknet, monkeypatch):
