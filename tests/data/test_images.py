@@ -7,6 +7,8 @@ from jdarknet.data.images import ImageCache, fit, read_image, resize
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.dstack([GREY, GREY // 2, 255 - GREY])
+PALETTED = Image.fromarray(GREY // 10)
+PALETTED.putpalette(RGB.tobytes())
 
 
 @pytest.mark.parametrize(
@@ -14,7 +16,7 @@ RGB = np.dstack([GREY, GREY // 2, 255 - GREY])
     [
         (Image.fromarray(GREY), np.dstack([GREY] * 3)),
         (Image.fromarray(np.dstack([RGB, GREY])), RGB),
-        (Image.fromarray(RGB).quantize(), RGB),
+        (PALETTED, RGB),
         (Image.fromarray(GREY.astype(np.uint16) * 257), np.dstack([GREY] * 3)),
     ],
     ids=["grey", "rgba", "palette", "16-bit"],
