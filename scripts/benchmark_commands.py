@@ -72,7 +72,7 @@ def main() -> None:
     arguments = parser.parse_args()
     data, files, sizes = read_data(arguments.data), [arguments.cfg, arguments.weights], (50, 50 + arguments.images)
     names, model = data.names("names"), jd.load(*files)
-    samples = read_detection_set(data.file("valid").absolute(), data.path.parent, names, []).samples
+    samples = read_detection_set(data.file("valid").absolute(), data.bases, names, []).samples
     predict, x = jd.predictor(*model), np.zeros((10, *model[0].settings.input_shape), np.float32)
 
     def paths(count: int) -> list[str]:

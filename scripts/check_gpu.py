@@ -24,6 +24,7 @@ from peers.race import Runtime, race
 import jdarknet as jd
 from jdarknet.data.detection_set import read_detection_set
 from jdarknet.formats.datafile import read_names
+from jdarknet.formats.paths import Bases
 from jdarknet.tasks import metrics
 from jdarknet.training.record import read_metrics
 
@@ -41,7 +42,7 @@ def reference_cases() -> bool:
 def accuracy(shared: Path) -> bool:
     """A model with other classes than COCO's is scored against its own detections at full precision."""
     coco, passed = shared / "datasets/coco50", True
-    labelled = read_detection_set(coco / "valid.txt", coco, read_names(coco / "coco.names"), []).samples
+    labelled = read_detection_set(coco / "valid.txt", Bases(), read_names(coco / "coco.names"), []).samples
     for folder in sorted((shared / "models").iterdir()):
         net, *arrays = jd.load(next(folder.glob("*.cfg")), next(folder.glob("*.weights")))
         paths, classes = [sample.path for sample in labelled], net.detection_heads[0].classes

@@ -17,6 +17,7 @@ INTRODUCTION = f"""# Sections and keys
 
 A key with a fork's name selects that [dialect](darknet.md#dialects). A key with no default is optional, unless it is
 marked as required. In Python, each section is the class named beside it, and its keys are keyword arguments.
+A key that matters only in training never stops a cfg from loading for inference: training refuses it instead.
 
 Activations: {", ".join(ACTIVATIONS)}.
 """
@@ -40,8 +41,9 @@ def section(title: str, spec: type[Spec], common: set[str]) -> Iterator[str]:
         yield "\n".join(["| Key | Default | Values | Fork |", "|---|---|---|---|", *rows, ""])
     if spec.inert:
         yield f"Accepted, with no effect: {', '.join(f'`{name}`' for name in spec.inert)}.\n"
-    if refused := [f"`{name}={value}`" for name, value in spec.refused.items() if name not in common]:
-        yield f"Refused with any other value: {', '.join(refused)}.\n"
+    for words, keys in ("Refused", spec.refused), ("Refused in training", spec.refused_in_training):
+        if refused := [f"`{name}={value}`" for name, value in keys.items() if name not in common]:
+            yield f"{words} with any other value: {', '.join(refused)}.\n"
 
 
 def page() -> str:

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from jdarknet.cli.inputs import load_model, process
+from jdarknet.cli.inputs import load_model, named_images, process
 from jdarknet.cli.progress import tracked
 from jdarknet.data.classification_set import read_classification_set
 from jdarknet.formats.datafile import read_data
@@ -18,7 +18,8 @@ def predict(arguments: argparse.Namespace) -> int:
     net, params, state = load_model(arguments)
     names, top = class_labels(net, data, "names", "labels"), arguments.t or data.count("top") or 1
     failures: list[str] = []
-    for _, _, scores in process(classifier(net, params, state), arguments.image, data.path.parent, failures):
+    images = named_images(arguments.image, data.path.parent)
+    for _, scores in process(classifier(net, params, state), images, failures):
         for index in np.argsort(-scores, kind="stable")[:top]:
             print(f"{names[index]}: {scores[index]:f}")
     return 1 if failures else 0
@@ -26,10 +27,12 @@ def predict(arguments: argparse.Namespace) -> int:
 
 def valid(arguments: argparse.Namespace) -> None:
     data = read_data(arguments.data)
+    data.refuse("leaves")
     net, params, state = load_model(arguments)
     labels, top = class_labels(net, data, "labels", "names"), arguments.t or data.count("top") or 1
     problems: list[str] = []
-    images = read_classification_set(data.file(data.validation_key()), data.path.parent, labels, problems)
+    split = data.validation_key()
+    images = read_classification_set(data.file(split), data.bases, labels, problems, split=split)
     raise_all(problems)
     first = within = 0
     for index, rank in enumerate(tracked(ranks(net, params, state, images), len(images.images))):

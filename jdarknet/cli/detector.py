@@ -1,25 +1,27 @@
-"""`detect`, `detector test` and `detector demo`."""
+"""`detect` and `detector test`."""
 
 import argparse
-import collections
 import contextlib
 import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from jdarknet.cli.inputs import is_live, load_model, output_path, process
-from jdarknet.data.images import SUFFIXES, read_image, write_image
+from jdarknet.cli import outputs
+from jdarknet.cli.inputs import Named, is_live, load_model, named_images, process
+from jdarknet.cli.outputs import Outputs, UniqueNames
+from jdarknet.data.images import read_image
+from jdarknet.data.layout.places import LabelFiles
+from jdarknet.data.pictures import is_drawn, picture_name, write_picture
 from jdarknet.formats.datafile import read_data, read_names
 from jdarknet.formats.errors import DarknetError, warn
+from jdarknet.formats.files import write_text
 from jdarknet.network.graph import Network
+from jdarknet.signals import Signals
 from jdarknet.tasks import results
 from jdarknet.tasks.detect import Detections, class_count, detector
 from jdarknet.tasks.drawing import draw
 from jdarknet.tasks.pipeline import Pipeline
-from jdarknet.tasks.video import read_video, video_writer
 
 _PICTURE = Path("predictions.jpg")
 
@@ -31,10 +33,7 @@ def require_names(net: Network, names: Sequence[str], source: object, mapped: bo
         )
 
 
-def _load(arguments: argparse.Namespace, names: list[str] | None) -> tuple[Pipeline[Detections], list[str]]:
-    inputs = [getattr(arguments, name, None) for name in ("data", "cfg", "weights", "image", "video")]
-    for output in filter(None, (arguments.out, arguments.json_file_output, arguments.out_filename)):
-        output_path(output, *inputs)
+def load_detector(arguments: argparse.Namespace, names: list[str] | None) -> tuple[Pipeline[Detections], list[str]]:
     net, params, state = load_model(arguments)
     if names is None:
         names = _names_nearby(net, Path(arguments.cfg))
@@ -42,17 +41,27 @@ def _load(arguments: argparse.Namespace, names: list[str] | None) -> tuple[Pipel
     return detector(net, params, state, arguments.thresh, letter_box=arguments.letter_box, hier=arguments.hier), names
 
 
+def _fitting_names(net: Network, paths: Iterator[Path]) -> dict[tuple[str, ...], Path]:
+    fitting = {}
+    for path in sorted(paths):
+        with contextlib.suppress(DarknetError):  # nobody asked for this file
+            if not path.name.startswith(".") and len(names := read_names(path)) == class_count(net):
+                fitting[tuple(names)] = path
+    return fitting
+
+
 def _names_nearby(net: Network, cfg: Path) -> list[str]:
     """The one names file beside the cfg that fits, or Darknet's data/coco.names; else the classes' numbers."""
-    for paths in cfg.parent.glob("*.names"), Path("data").glob("coco.names"):
-        fitting = {tuple(names) for path in paths if len(names := read_names(path)) == class_count(net)}
-        if len(fitting) == 1:
-            return list(fitting.pop())
+    for paths in cfg.parent.glob("*.[nN][aA][mM][eE][sS]"), Path("data").glob("coco.names"):
+        if len(fitting := _fitting_names(net, paths)) == 1:
+            names, path = fitting.popitem()
+            print(f"notice: the class names are those of {path}; -names FILE chooses others", file=sys.stderr)
+            return list(names)
     warn("classes are shown by number; name them with -names FILE")
     return [str(index) for index in range(class_count(net))]
 
 
-def _print(found: Detections, names: Sequence[str], boxes: bool) -> None:
+def print_found(found: Detections, names: Sequence[str], boxes: bool) -> None:
     lines = []
     for (left, top, width, height), score, kind in sorted(
         zip(found.boxes.tolist(), found.scores.tolist(), found.classes)
@@ -73,72 +82,86 @@ def test(arguments: argparse.Namespace) -> int:
     return _test(arguments, data.names("names", "labels"), data.path.parent)
 
 
-def _picture_path(arguments: argparse.Namespace, path: Path, taken: dict[Path, Path]) -> Path:
-    """Under -out_folder, with the subfolders that the image has below the one given."""
-    root = Path(arguments.image or "").resolve()
-    inside = path.resolve().is_relative_to(root) and root.is_dir()
-    target = Path(arguments.out_folder, path.resolve().relative_to(root) if inside else path.name)
-    if target.resolve() == path.resolve():
-        raise DarknetError(f"-out_folder would overwrite {path}; choose another folder")
-    target = target if target.suffix.lower() in SUFFIXES else target.with_name(f"{target.name}.jpg")
-    while taken.setdefault(target, path) != path:  # images of one name from two folders
-        target = target.with_stem(f"{target.stem}_")
-    return target
+class _Targets(NamedTuple):
+    picture: Path
+    labels: Path | None  # to write
+    kept_labels: list[Path]
+
+
+class _Planner:
+    """Chooses the files to write for each image, and claims them."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._outputs, self._save_labels, self._label_files = Outputs(arguments), arguments.save_labels, LabelFiles()
+        self._folder = Path(arguments.out_folder) if arguments.out_folder else None
+        self._root = Path(arguments.image) if arguments.image and Path(arguments.image).is_dir() else None
+        self._targets: dict[Path, _Targets] = {}
+        self._unique = UniqueNames()
+        if arguments.out:
+            self._outputs.claim(arguments.out, outputs.DETECTIONS)
+        if not self._folder:
+            self._outputs.claim(_PICTURE)
+
+    def without_own_pictures(self, images: list[Named]) -> list[Named]:
+        """An earlier run may have left its pictures inside the folder."""
+        own = (self._folder or _PICTURE).resolve()
+        if not (self._root and own.exists() and own.parent.is_relative_to(self._root.resolve())):
+            return images
+        return [each for each in images if not (each.path.resolve().is_relative_to(own) and is_drawn(each.path))]
+
+    def __call__(self, image: Path) -> _Targets:
+        if (real := image.absolute()) not in self._targets:
+            kept = self._label_files.of(image) if self._save_labels else []
+            self._outputs.protect([image])
+            labels = self._outputs.claim(image.with_suffix(".txt")) if self._save_labels and not kept else None
+            self._targets[real] = _Targets(self._picture(image), labels, kept)
+        return self._targets[real]
+
+    def _picture(self, image: Path) -> Path:
+        """Under -out_folder, with the subfolders that the image has below the one given."""
+        if not self._folder:
+            return _PICTURE
+        name = picture_name(image.relative_to(self._root) if self._root else Path(image.name or "image"))
+        return self._outputs.claim(self._unique(self._folder / name), outputs.PICTURE)
 
 
 def _test(arguments: argparse.Namespace, given_names: list[str] | None, folder: Path) -> int:
-    pipeline, names = _load(arguments, given_names)
+    images, plan = named_images(arguments.image, folder), _Planner(arguments)
+    if isinstance(images, list):
+        images = plan.without_own_pictures(images)
+        for image in images:
+            plan(image.path)
+    pipeline, names = load_detector(arguments, given_names)
     failures: list[str] = []
-    pictures: dict[Path, Path] = {}
     # Someone who sends paths one by one may look at predictions.jpg after each; else only the last would be seen.
-    interactive, unsaved = is_live(arguments.image), None
-    with results.json_array(arguments.out) as append:
-        for frame, (name, path, found) in enumerate(process(pipeline, arguments.image, folder, failures), 1):
-            _print(found, names, arguments.ext_output)
+    saves_each, unsaved = arguments.out_folder or is_live(arguments.image), None
+    with Signals() as signals, results.json_array(arguments.out) as append, signals.printing():
+        for frame, ((name, path), found) in enumerate(signals.until_stopped(process(pipeline, images, failures)), 1):
             append(results.frame_record(found, frame, name, names))
-            if arguments.save_labels and (existing := results.save_labels(found, path)):
-                print(f"notice: kept the labels in {existing}", file=sys.stderr)
-            if arguments.out_folder or interactive:
-                _save(
-                    _picture_path(arguments, path, pictures) if arguments.out_folder else _PICTURE, path, found, names
-                )
+            print_found(found, names, arguments.ext_output)
+            try:
+                targets = plan(path)
+            except DarknetError as error:  # for a path that has only just arrived
+                print(f"error: {error}", file=sys.stderr)
+                failures.append(name)
+                continue
+            _save_labels(targets, found)
+            if saves_each:
+                _save(targets.picture, path, found, names)
             else:
                 unsaved = path, found
     if unsaved:
         _save(_PICTURE, *unsaved, names)
-    return 1 if failures else 0
+    return signals.status or int(bool(failures))
+
+
+def _save_labels(targets: _Targets, found: Detections) -> None:
+    if targets.labels and not targets.labels.exists():
+        write_text(targets.labels, results.label_lines(found))
+    elif kept := targets.labels or next(iter(targets.kept_labels), None):
+        print(f"notice: kept the labels in {kept}", file=sys.stderr)
 
 
 def _save(target: Path, source: Path, found: Detections, names: Sequence[str]) -> None:
-    write_image(target, draw(read_image(source), found, names))
+    write_picture(target, draw(read_image(source), found, names))
     print(f"Saved {target}", file=sys.stderr)
-
-
-def video(arguments: argparse.Namespace) -> None:
-    pipeline, names = _load(arguments, read_data(arguments.data).names("names", "labels"))
-    frames, rate = read_video(arguments.video or arguments.c)
-    target = arguments.out_filename or (None if arguments.json_file_output else "predictions.mp4")
-    target = target and output_path(target, arguments.video)
-    waiting: collections.deque[np.ndarray] = collections.deque()
-
-    def queued(frame: np.ndarray) -> np.ndarray:
-        waiting.append(frame)
-        return frame
-
-    live, count, began = not Path(arguments.video or "").is_file(), 0, time.perf_counter()
-    with (
-        results.json_array(arguments.json_file_output) as append,
-        video_writer(target, rate) if target else contextlib.nullcontext() as write,
-        contextlib.suppress(KeyboardInterrupt),  # the usual way to end a camera's stream
-    ):
-        for count, found in enumerate(pipeline.each(map(queued, frames), eager=live), 1):
-            frame = waiting.popleft()
-            print("Objects:")
-            _print(found, names, arguments.ext_output)
-            append(results.frame_record(found, count, None, names))
-            if write:
-                write(draw(frame, found, names))
-        if not count:
-            raise DarknetError(f"{arguments.video}: has no frames that can be read")
-    print(f"AVG_FPS:{count / (time.perf_counter() - began):.1f}")
-    print(f"Saved {' and '.join(str(path) for path in (target, arguments.json_file_output) if path)}", file=sys.stderr)

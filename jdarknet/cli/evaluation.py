@@ -1,20 +1,21 @@
 """`detector map`, `detector valid` and `detector calc_anchors`."""
 
 import argparse
-import collections
-import itertools
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
+from jdarknet.cli import outputs
 from jdarknet.cli.detector import require_names
 from jdarknet.cli.inputs import load_model
+from jdarknet.cli.outputs import Outputs, UniqueNames
 from jdarknet.cli.progress import tracked
 from jdarknet.data.detection_set import DetectionSet, read_detection_set
 from jdarknet.formats.datafile import DataFile, read_data
 from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.formats.files import write_text
+from jdarknet.formats.paths import distinct_names
 from jdarknet.formats.tree import ClassMap
 from jdarknet.tasks import metrics, results
 from jdarknet.tasks.anchors import find_anchors
@@ -23,7 +24,7 @@ from jdarknet.tasks.detect import Detections, detector, last_head
 
 def _read(data: DataFile, names: list[str], split: str, labelled: bool = True) -> DetectionSet:
     problems: list[str] = []
-    images = read_detection_set(data.file(split), data.path.parent, names, problems, labelled=labelled)
+    images = read_detection_set(data.file(split), data.bases, names, problems, split=split, labelled=labelled)
     raise_all(problems)
     return images
 
@@ -44,13 +45,13 @@ def _detect_all(
 
 
 def mean_average_precision(arguments: argparse.Namespace) -> None:
-    names, images, stream = _detect_all(arguments, read_data(arguments.data), metrics.MAP_THRESH, 0.45, labelled=True)
-    arriving, kept = itertools.tee(stream)  # matched while the rest are being detected
+    data = read_data(arguments.data)
+    data.refuse("difficult")
+    names, images, stream = _detect_all(arguments, data, metrics.MAP_THRESH, 0.45, labelled=True)
     result = metrics.evaluate(
-        arriving, images.samples, len(names), arguments.iou_thresh, arguments.thresh, arguments.points
+        stream, images.samples, len(names), arguments.iou_thresh, arguments.thresh, arguments.points, coco=True
     )
-    found = list(kept)
-    print(f" detections_count = {sum(len(d.scores) for d in found)}, unique_truth_count = {result.truths.sum()}")
+    print(f" detections_count = {result.detections}, unique_truth_count = {result.truths.sum()}")
     for index, (name, ap, tp, fp) in enumerate(zip(names, *result[:3])):
         print(f"class_id = {index}, name = {name}, ap = {100 * ap:.2f}%   \t (TP = {tp}, FP = {fp})")
     tp, fp, truths = (int(counts.sum()) for counts in result[1:4])
@@ -59,7 +60,7 @@ def mean_average_precision(arguments: argparse.Namespace) -> None:
     print(f"\n{prefix} precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f}")
     print(f"{prefix} TP = {tp}, FP = {fp}, FN = {truths - tp}, average IoU = {100 * result.overlap:.2f} %\n")
     print(f" mean average precision (mAP@{arguments.iou_thresh:.2f}) = {result.mean:f}, or {100 * result.mean:.2f} %")
-    print(f" COCO AP50:95 = {metrics.coco_average_precision(found, images, len(names)):f}")
+    print(f" COCO AP50:95 = {result.coco:f}")
 
 
 def valid(arguments: argparse.Namespace) -> None:
@@ -68,8 +69,10 @@ def valid(arguments: argparse.Namespace) -> None:
     if kind not in ("coco", "voc"):
         raise DarknetError(f"{data.options['eval'].where}: eval={kind} is not supported; use coco or voc")
     names, images, stream = _detect_all(arguments, data, 0.001, 0.6, labelled=False)
+    claims = Outputs(arguments)
     if kind == "coco":
-        path = folder / f"{(arguments.out or 'coco_results').removesuffix('.json')}.json"
+        name = f"{(arguments.out or 'coco_results').removesuffix('.json')}.json"
+        path = claims.claim(folder / name, outputs.DETECTIONS)
         categories = images.category_ids or results.default_category_ids(len(names))
         with results.json_array(path) as append:
             for found, sample in zip(stream, images.samples):
@@ -77,12 +80,10 @@ def valid(arguments: argparse.Namespace) -> None:
                     append(row)
         print(f"Saved {path}")
         return
-    prefix, lines = arguments.out or "comp4_det_test_", collections.defaultdict(list)
-    for found, sample in zip(stream, images.samples):
-        for index, line in results.voc_lines(found, sample.path.stem):
-            lines[_file_name(names[index])].append(line)
-    for name in dict.fromkeys(map(_file_name, names)):
-        write_text(folder / f"{prefix}{name}.txt", "".join(lines[name]))
+    prefix, unique = arguments.out or "comp4_det_test_", UniqueNames()
+    paths = [claims.claim(unique(folder / f"{prefix}{_file_name(name)}.txt"), outputs.VOC_RESULTS) for name in names]
+    ids = distinct_names([sample.path for sample in images.samples])
+    results.write_by_class(paths, (line for found, id_ in zip(stream, ids) for line in results.voc_lines(found, id_)))
     print(f"Saved {folder / prefix}*.txt")
 
 
@@ -93,14 +94,15 @@ def _file_name(name: str) -> str:
 def calc_anchors(arguments: argparse.Namespace) -> None:
     if not (arguments.width and arguments.height):
         raise DarknetError("give the network's input size with -width and -height")
-    data = read_data(arguments.data)
+    data, claims = read_data(arguments.data), Outputs(arguments)
+    anchors_file, counters_file = claims.claim("anchors.txt"), claims.claim("counters_per_class.txt")
     names = data.names("names", "labels")
     boxes = np.concatenate([sample.boxes for sample in _read(data, names, "train").samples])
     sizes = boxes[:, 3:] * (arguments.width, arguments.height)
     anchors, overlap = find_anchors(sizes, arguments.num_of_clusters, arguments.srand or 0)
     text = ", ".join(f"{width:3.0f},{height:3.0f}" for width, height in np.maximum(anchors, 1))
     counters = ", ".join(map(str, np.bincount(boxes[:, 0].astype(int), minlength=len(names))))
-    write_text("anchors.txt", text + "\n")
-    write_text("counters_per_class.txt", f"counters_per_class = {counters}\n")
+    write_text(anchors_file, text + "\n")
+    write_text(counters_file, f"counters_per_class = {counters}\n")
     print(f"counters_per_class = {counters}\n avg IoU = {100 * overlap:.2f} %")
     print(f"Saving anchors to the file: anchors.txt\nanchors = {text}")

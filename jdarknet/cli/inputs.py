@@ -6,11 +6,11 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from jdarknet.data.images import images_under
+from jdarknet.data.images import images_among
 from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.files import locate
+from jdarknet.formats.paths import files_under, locate
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import load_on_host
@@ -28,57 +28,62 @@ def is_live(image: str | None) -> bool:
     return image is None and (sys.stdin.isatty() or not sys.stdin.seekable())
 
 
-def output_path(name: str, *inputs: str | None) -> Path:
-    if Path(name).resolve() in [Path(path).resolve() for path in inputs if path]:
-        raise DarknetError(f"{name} is an input of this command; name another file to write")
-    return Path(name)
+class Named(NamedTuple):
+    name: str  # as it was given
+    path: Path
 
 
-def _names(image: str | None) -> Iterable[str]:
-    if image is None:
-        if sys.stdin.isatty():
-            print("Enter image paths, one a line; Ctrl-D ends.", file=sys.stderr)
-        # Unbuffered: a thread that waits inside a buffered reader would abort the interpreter as it exits.
-        stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
-        lines = (line.decode("utf-8-sig", "surrogateescape").strip() for line in iter(stream.readline, b""))
-        return filter(None, lines)
-    if not Path(image).is_dir():
-        return [image]
-    if not (paths := images_under(Path(image))):
-        raise DarknetError(f"{image}: holds no images")
-    return [str(path) for path in paths]
+def _typed_names() -> Iterator[str]:
+    if sys.stdin.isatty():
+        print("Enter image paths, one a line; Ctrl-D ends.", file=sys.stderr)
+    # Unbuffered: a thread that waits inside a buffered reader would abort the interpreter as it exits.
+    stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if is_live(None) else sys.stdin.buffer
+    for number, line in enumerate(iter(stream.readline, b""), 1):
+        if b"\0" in line:
+            raise DarknetError(f"standard input:{number}: not UTF-8 text; if this is the right file, save it as UTF-8")
+        if name := line.decode("utf-8-sig", "surrogateescape").strip():
+            yield name
 
 
-def _path(name: str, folder: Path) -> Path:
+def _named(name: str, folder: Path) -> Named:
     try:
-        return locate(name, folder)
+        return Named(name, locate(name, folder))
     except DarknetError:
-        return Path(name)  # reading it will say what is wrong
+        return Named(name, Path(name))  # reading it will say what is wrong
 
 
-def process(
-    pipeline: Pipeline[Result], image: str | None, folder: Path, failures: list[str]
-) -> Iterator[tuple[str, Path, Result]]:
-    """Runs an image, a folder or the paths on standard input, and prints Darknet's timing line for each.
+def named_images(image: str | None, folder: Path) -> Iterable[Named]:
+    """An image, those in a folder, or those on standard input; as a list, unless they arrive one by one."""
+    if image is None:
+        images = (_named(name, folder) for name in _typed_names())
+        return images if is_live(image) else list(images)
+    if not Path(image).is_dir():
+        return [_named(image, folder)]
+    if not (paths := images_among(files_under(Path(image)), Path(image))):
+        raise DarknetError(f"{image}: holds no images")
+    return [Named(str(path), path) for path in paths]
+
+
+def process(pipeline: Pipeline[Result], images: Iterable[Named], failures: list[str]) -> Iterator[tuple[Named, Result]]:
+    """Runs the images, and prints Darknet's timing line for each.
 
     An image that cannot be read is reported and added to `failures`, and the rest go on.
     """
-    names = _names(image)
-    waiting: collections.deque[tuple[str, Path]] = collections.deque()
+    waiting: collections.deque[Named] = collections.deque()
 
-    def queued(name: str) -> Path:
-        waiting.append((name, path := _path(name, folder)))
-        return path
+    def queued(image: Named) -> Path:
+        waiting.append(image)
+        return image.path
 
-    paths = [queued(name) for name in names] if isinstance(names, list) else map(queued, names)
+    is_list = isinstance(images, list)
     began = time.perf_counter()
-    for result in pipeline.attempts(paths, eager=is_live(image)):
-        name, path = waiting.popleft()
+    for result in pipeline.attempts(list(map(queued, images)) if is_list else map(queued, images), eager=not is_list):
+        image = waiting.popleft()
         if isinstance(result, DarknetError):
             print(f"error: {result}", file=sys.stderr)
-            failures.append(name)
+            failures.append(image.name)
             continue
-        print(f"{name}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds.")
-        yield name, path, result
+        print(f"{image.name}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds.")
+        yield image, result
         sys.stdout.flush()
         began = time.perf_counter()

@@ -1,6 +1,7 @@
 """The `jdarknet` command. This module imports nothing heavy, so that help and usage errors are instant."""
 
 import argparse
+import contextlib
 import difflib
 import importlib
 import io
@@ -11,7 +12,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jdarknet.cli.flags import COMMON, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
-from jdarknet.formats.errors import DarknetError, DarknetWarning
+from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
+from jdarknet.signals import Stopped
 
 
 class Command(NamedTuple):
@@ -38,7 +40,7 @@ COMMANDS = {
         "find objects in an image, a folder, or paths on standard input",
     ),
     "detector demo": Command(
-        "detector.video",
+        "video.demo",
         "DATA CFG WEIGHTS [VIDEO]",
         "thresh hier letter_box ext_output out_filename json_file_output c mjpeg_port json_port",
         "find objects in a video",
@@ -85,12 +87,19 @@ def _overview() -> str:
 
 
 def _separate(argv: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Splits the words from the flags. A flag is joined to its value, which may then start with a dash."""
+    """Splits the words from the flags. A flag is joined to its value, which may then start with a dash.
+
+    A file's name may start with one too, if it is no flag's or follows `--`.
+    """
     words, flags, stream = [], [], iter(argv)
     for argument in stream:
         name = argument.lstrip("-")
         if not argument.startswith("-"):
             words.append(argument)
+        elif argument == "--":
+            words += [f"./{word}" if word.startswith("-") else word for word in stream]
+        elif name.partition("=")[0] not in (*FLAGS, "h", "help") and os.path.lexists(argument):
+            words.append(f"./{argument}")
         elif "metavar" in FLAGS.get(name, {}) and (value := next(stream, None)) is not None:
             flags.append(f"-{name}={value}")
         else:
@@ -123,11 +132,22 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
 
 
 def _run(name: str, arguments: argparse.Namespace) -> int:
-    from jdarknet.cli import devices
+    from jdarknet.cli import cache, devices
 
-    devices.configure(arguments)
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown and not cache.repaired(str(message)):
+            shown.add(str(message))
+            with contextlib.suppress(BrokenPipeError):
+                print(f"warning: {message}", file=sys.stderr)
+
+    shown: set[str] = set()
+    warnings.showwarning = show
+    warnings.simplefilter("always", DarknetWarning)
+    warnings.simplefilter("error", DamagedWeights)
+    warnings.filterwarnings("always", cache.UNREADABLE)
     module, function = COMMANDS[name].function.split(".")
-    return getattr(importlib.import_module(f"jdarknet.cli.{module}"), function)(arguments) or 0
+    with devices.configured(arguments):
+        return getattr(importlib.import_module(f"jdarknet.cli.{module}"), function)(arguments) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -142,8 +162,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     with warnings.catch_warnings():
-        warnings.simplefilter("default", DarknetWarning)
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
             status = _run(name, arguments)
             sys.stdout.flush()  # to meet a broken pipe here, not as the interpreter exits
@@ -152,8 +170,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             for stream in sys.stdout, sys.stderr:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             return 141
-        except (DarknetError, OSError) as error:
+        except (DarknetError, DamagedWeights, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130
+        except Stopped as stop:
+            return 128 + stop.number

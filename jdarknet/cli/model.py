@@ -1,16 +1,20 @@
 """Commands on a model's files: `summary`, `partial`, `export` and `pack`."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import jax
 
-from jdarknet.cli.inputs import load_model, output_path
+from jdarknet.cli import outputs
+from jdarknet.cli.inputs import load_model
+from jdarknet.cli.outputs import Outputs
 from jdarknet.formats.datafile import read_names
-from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.weights import read_weights
+from jdarknet.formats.errors import DamagedWeights, DarknetError
+from jdarknet.formats.weights import open_weights
 from jdarknet.layers.base import Shape
 from jdarknet.network.cfg import first_layers, load_cfg
+from jdarknet.network.damage import warn_of_damage
 from jdarknet.network.graph import Node
 from jdarknet.network.packing import save_packed
 from jdarknet.network.variables import with_images_seen
@@ -45,19 +49,18 @@ def summary(arguments: argparse.Namespace) -> None:
     print(f"{net.floats:,} floats in its weights file ({4 * net.floats / 1e6:.1f} MB); {net.dialect} dialect")
 
 
-def _output(arguments: argparse.Namespace) -> Path:
-    return output_path(arguments.out, arguments.cfg, arguments.weights, arguments.names)
-
-
 def partial(arguments: argparse.Namespace) -> None:
     if not arguments.n.isdecimal():
         raise DarknetError(f"N is the number of layers to keep, not {arguments.n!r}")
-    net = network_for(arguments.cfg, read_weights(arguments.weights), arguments.dialect, dict(arguments.set))
+    path = Outputs(arguments).claim(arguments.out, outputs.BACKBONE)
+    net = network_for(arguments.cfg, open_weights(arguments.weights), arguments.dialect, dict(arguments.set))
     kept = first_layers(net, int(arguments.n))
-    params, state, filled = load_backbone(net, arguments.weights, jax.random.key(0))
+    with warnings.catch_warnings(action="ignore", category=DamagedWeights):  # it may lie in the layers that go
+        params, state, filled = load_backbone(net, arguments.weights, jax.random.key(0))
+    warn_of_damage(arguments.weights, kept.nodes, params, state)
     if missing := [index for index, node in enumerate(kept.nodes) if node.slots and index not in filled]:
         raise DarknetError(f"{arguments.weights}: has nothing for layer {missing[0]}")
-    save_weights(kept, params, with_images_seen(state, 0), _output(arguments))
+    save_weights(kept, params, with_images_seen(state, 0), path)
     print(f"Saving weights to {arguments.out}")
 
 
@@ -65,10 +68,12 @@ def export(arguments: argparse.Namespace) -> None:
     from jdarknet.tasks.export import export
 
     names = read_names(arguments.names) if arguments.names else None
-    error = export(*load_model(arguments), _output(arguments), nms=arguments.nms, thresh=arguments.thresh, names=names)
+    path = Outputs(arguments).claim(arguments.out)
+    error = export(*load_model(arguments), path, nms=arguments.nms, thresh=arguments.thresh, names=names)
     print(f"Saved {arguments.out}; its outputs are within {error:.1e} of jdarknet's")
 
 
 def pack(arguments: argparse.Namespace) -> None:
-    save_packed(*load_model(arguments), path := _output(arguments))
+    path = Outputs(arguments).claim(arguments.out, outputs.PACKED)
+    save_packed(*load_model(arguments), path)
     print(f"Saved {path}: {path.stat().st_size:,} bytes, from {Path(arguments.weights).stat().st_size:,}")

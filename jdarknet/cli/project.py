@@ -6,21 +6,27 @@ import shlex
 from pathlib import Path
 
 from jdarknet.cli.training import run
-from jdarknet.data.images import read_image, write_image
+from jdarknet.data.images import read_image
+from jdarknet.data.pictures import write_picture
 from jdarknet.data.shapes import draw_shapes
 from jdarknet.formats.datafile import read_data, read_names
-from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.network.cfg import load_cfg, save_cfg
 from jdarknet.network.weights import load_on_host
 from jdarknet.tasks import drawing, jobs
 from jdarknet.tasks.detect import detector
-from jdarknet.tasks.project import BASES, create
+from jdarknet.tasks.project import BASES, create, name_of
 from jdarknet.training.record import Backup
 from jdarknet.training.start import Request
 
 
 def _unused(name: str) -> Path:
     return next(path for n in itertools.count(1) if not (path := Path(name if n == 1 else f"{name}-{n}")).exists())
+
+
+def _word(path: object) -> str:
+    """A path that no command would take for a flag."""
+    return f"./{path}" if str(path).startswith("-") else str(path)
 
 
 def new(arguments: argparse.Namespace) -> None:
@@ -32,18 +38,18 @@ def new(arguments: argparse.Namespace) -> None:
         raise DarknetError(f"{arguments.weights}: No such file")
     size = {f"net.{side}": getattr(arguments, side) for side in ("width", "height") if getattr(arguments, side)}
     net = load_cfg(base, size | dict(arguments.set), arguments.dialect)
-    out = Path(arguments.out) if arguments.out else _unused(f"{folder.resolve().name}-training")
+    raise_all(net.training_faults())
+    out = Path(arguments.out) if arguments.out else _unused(f"{name_of(folder)}-training")
     project = create(folder, net, out, read_names(arguments.names) if arguments.names else None, arguments.srand or 0)
     if arguments.set:  # they outrank the schedule that was chosen
         save_cfg(load_cfg(project.cfg, dict(arguments.set)), project.cfg)
     dialect = ["-dialect", arguments.dialect] if arguments.dialect else []
-    weights = [arguments.weights, "-weights_cfg", base] if arguments.weights else []
+    weights = [_word(arguments.weights), "-weights_cfg", _word(base)] if arguments.weights else []
     print(f"Classes: {', '.join(project.names)}")
     print(f"{len(project.train)} images to train on, and {len(project.valid)} to validate")
     print(f"Wrote {project.data} and {project.cfg}. Train with:\n")
-    print(
-        shlex.join(map(str, ["jdarknet", "detector", "train", project.data, project.cfg, *weights, *dialect, "-map"]))
-    )
+    files = _word(project.data), _word(project.cfg)
+    print(shlex.join(["jdarknet", "detector", "train", *files, *weights, *dialect, "-map"]))
 
 
 def demo(arguments: argparse.Namespace) -> int:
@@ -65,7 +71,7 @@ def demo(arguments: argparse.Namespace) -> int:
         return status
     images = [read_image(sample.path) for sample in project.valid[:9]]
     found = detector(*load_on_host(project.cfg, backup.weights("final")), thresh=0.5)(images)
-    write_image(
+    write_picture(
         out / "predictions.jpg", drawing.sheet([drawing.draw(*each, project.names) for each in zip(images, found)])
     )
     print(f"\nLook at {out / 'predictions.jpg'} (pictures that it was not trained on) and {out / 'chart.png'}")

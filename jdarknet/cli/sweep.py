@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,17 +16,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jdarknet.cli import outputs
+from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.training import request_of, run
+from jdarknet.formats import limits
 from jdarknet.formats.datafile import read_data
-from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.files import write_text
+from jdarknet.formats.errors import DarknetError, raise_all
+from jdarknet.formats.files import read_bytes, write_text
 from jdarknet.network.cfg import cfg_text
 from jdarknet.network.graph import Network
 from jdarknet.tasks import jobs
 from jdarknet.training.chart import draw_chart
 from jdarknet.training.keeper import Diverged
 from jdarknet.training.loop import Job
-from jdarknet.training.record import Backup, read_metrics
+from jdarknet.training.record import Backup, locked, read_metrics
 from jdarknet.training.start import Request, prepare
 
 
@@ -62,23 +66,59 @@ def _complete(arguments: argparse.Namespace, request: Request, backup: Backup) -
         jax.clear_caches()
 
 
+def _describe(arguments: argparse.Namespace, net: Network, job: Job) -> list[object]:
+    """All that a run's result depends on, but for its seed."""
+    assert job.evaluation
+    weights = arguments.weights and zlib.crc32(read_bytes(arguments.weights, 4 * limits.WEIGHTS + 20))
+    contents = [job.checksum, job.evaluation.checksum, weights]
+    return [arguments.data, arguments.weights, arguments.clear, net.dialect, cfg_text(net), contents]
+
+
+def _require_same(backup: Backup, wanted: list[object]) -> None:
+    path = backup.folder / "request.json"
+    if path.exists() and (backup.metrics.exists() or (backup.folder / "diverged").exists()):
+        try:
+            stored = json.loads(path.read_bytes())
+        except ValueError:
+            raise DarknetError(f"{path}: damaged; remove it to go on") from None
+        if stored != wanted[: len(stored)]:
+            other = (
+                "other data or weights than those files now hold"
+                if stored[:-1] == wanted[:-1]
+                else "another cfg, data or weights"
+            )
+            raise DarknetError(f"{path.parent} holds a run with {other}; choose a new folder with -out")
+
+
 def sweep(arguments: argparse.Namespace) -> int:
     folder, requests = Path(arguments.out or "sweep"), _requests(arguments)
-    backups = {name: Backup(folder / re.sub(r"[^\w.=,+-]", "_", name), Path(arguments.cfg).stem) for name in requests}
-    for name, request in requests.items():  # a fault in any of them shows before the first run
-        net, path = prepare(request, backups[name])[0], backups[name].folder / "request.json"
-        wanted = json.dumps([arguments.data, arguments.weights, arguments.clear, net.dialect, cfg_text(net)]) + "\n"
-        if backups[name].metrics.exists() and path.exists() and path.read_text() != wanted:
-            raise DarknetError(
-                f"{path.parent} holds a run with another cfg, data or weights; choose a new folder with -out"
-            )
-        write_text(path, wanted)
+    stem = Path(arguments.cfg).stem
+    backups = {name: Backup(folder / re.sub(r"[^\w.=,+-]", "_", name), stem) for name in requests}
+    nets = {name: prepare(request, backups[name])[0] for name, request in requests.items()}
+    raise_all([problem for net in nets.values() for problem in jobs.network_problems(net)])  # before the first run
+    job = _job(arguments, next(iter(nets.values())))
+    claims = Outputs(arguments)
+    claims.protect(job.inputs)
+    claims.claim(folder / "results.csv", outputs.SWEEP_TABLE)
+    claims.claim(folder / "chart.png")
+    with locked(folder / ".sweep.lock", f"another sweep is running in {folder}", "-out"):
+        descriptions = {name: _describe(arguments, net, job) for name, net in nets.items()}
+        for name, description in descriptions.items():
+            _require_same(backups[name], description)
+        for name, description in descriptions.items():
+            write_text(backups[name].folder / "request.json", json.dumps(description) + "\n")
+        return _run_all(arguments, requests, backups, job, folder)
+
+
+def _run_all(
+    arguments: argparse.Namespace, requests: dict[str, Request], backups: dict[str, Backup], job: Job, folder: Path
+) -> int:
     for number, (name, request) in enumerate(requests.items(), 1):
         print(f"Run {number} of {len(requests)}: {name}", flush=True)
         if status := _complete(arguments, request, backups[name]):
             print("To go on with the sweep, just run its command again", file=sys.stderr)
             return status
-    evaluation = _job(arguments, net).evaluation
+    evaluation = job.evaluation
     assert evaluation
     _report(backups, evaluation.name, max if evaluation.higher_is_better else min, folder)
     return 0
@@ -90,8 +130,9 @@ def _report(backups: dict[str, Backup], score_name: str, best: Callable[[list[fl
     for name, history in histories.items():
         if (backups[name].folder / "diverged").exists():
             rows.append([name, "diverged", "", ""])
+        elif not (scores := [row["score"] for row in history if "score" in row]):
+            rows.append([name, "metrics lost", "", ""])
         else:
-            scores = [row["score"] for row in history if "score" in row]
             rows.append([name, *(f"{value:.4f}" for value in (history[-1]["average_loss"], scores[-1], best(scores)))])
     table, text = Table(*rows[0], box=None), io.StringIO()
     for row in rows[1:]:

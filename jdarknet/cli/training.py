@@ -1,6 +1,7 @@
 """The `train` commands, and `check`."""
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +9,10 @@ from pathlib import Path
 import jax
 
 from jdarknet.cli import devices
+from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.progress import training_report
-from jdarknet.data.images import read_image, write_image
+from jdarknet.data.images import read_image
+from jdarknet.data.pictures import write_picture
 from jdarknet.formats.datafile import DataFile, read_data
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.cfg import load_cfg
@@ -17,7 +20,9 @@ from jdarknet.network.graph import Network
 from jdarknet.tasks import drawing, jobs
 from jdarknet.training.loop import Interrupted, Job, train
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Request, begin, prepare
+from jdarknet.training.start import Request, Start, begin, prepare
+
+_CHART = Path("chart.png")
 
 
 def request_of(arguments: argparse.Namespace) -> Request:
@@ -39,7 +44,13 @@ def run(request: Request, make_job: Callable[[Network], Job], folder: Path, char
     """Trains, and returns the exit status."""
     backup = Backup(folder, request.cfg.stem)
     net, request = prepare(request, backup)
-    job, start = make_job(net), begin(net, request)
+    job = make_job(net)
+    with backup.held() if jax.process_index() == 0 else contextlib.nullcontext():
+        return _follow(begin(net, request), request, job, backup, chart)
+
+
+def _follow(start: Start, request: Request, job: Job, backup: Backup, chart: Path | None) -> int:
+    net = start.net
     device = devices.describe(request.devices)
     print(f"{start.description}; {net.dialect} dialect, seed {start.notes.seed}, on {device}", flush=True)
     try:
@@ -57,7 +68,20 @@ def _train(arguments: argparse.Namespace, make_job: Callable[[Network], Job], fo
     for flag in "mjpeg_port", "json_port":
         if getattr(arguments, flag):
             print(f"notice: -{flag} serves nothing here; follow the run in chart.png", file=sys.stderr)
-    return run(request_of(arguments), make_job, Path(arguments.backup or folder), Path("chart.png"))
+
+    def checked_job(net: Network) -> Job:
+        job = make_job(net)
+        _claim(_CHART, arguments, job)
+        return job
+
+    return run(request_of(arguments), checked_job, Path(arguments.backup or folder), _CHART)
+
+
+def _claim(path: Path, arguments: argparse.Namespace, job: Job) -> Path:
+    outputs = Outputs(arguments)
+    if path.exists():  # else it is no input, and a large set takes a while to compare
+        outputs.protect(job.inputs)
+    return outputs.claim(path)
 
 
 def _image_job(
@@ -77,7 +101,7 @@ def _image_job(
             images = [
                 drawing.draw(i, drawing.from_truth(rows, size), names, scores=False) for i, rows in zip(images, truth)
             ]
-        write_image("augmented.jpg", drawing.sheet(images))
+        write_picture(_claim(Path("augmented.jpg"), arguments, job), drawing.sheet(images))
         print("Saved augmented.jpg")
     return job
 

@@ -1,6 +1,7 @@
 """Images with one class each, from Darknet lists, a folder for each class, or IDX files."""
 
 import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jdarknet.data.images import ImageLike
-from jdarknet.data.lists import list_images, unreadable_images
+from jdarknet.data.layout.survey import checksums, survey
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.idx import read_idx
+from jdarknet.formats.paths import Bases, folded
 
 _IDX_IMAGES = r"images([-.])idx[34]"
 
@@ -18,6 +20,7 @@ _IDX_IMAGES = r"images([-.])idx[34]"
 class ClassificationSet(NamedTuple):
     images: Sequence[ImageLike]
     classes: np.ndarray
+    checksum: int = 0  # of the images and their classes, if they were decoded
 
 
 class _Labeller:
@@ -26,6 +29,7 @@ class _Labeller:
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
         self._indices = {label: index for index, label in enumerate(labels)}
+        self._folded = [folded(label) for label in labels]
         self._lengths = sorted({len(label) for label in labels}, reverse=True)
 
     def _within(self, text: str) -> set[str]:
@@ -44,6 +48,8 @@ class _Labeller:
         folder = path.absolute().parent.name
         if folder in self._indices:
             return self._indices[folder]
+        if self._folded.count(folded(folder)) == 1:
+            return self._folded.index(folded(folder))
         found = self._within(path.stem) or self._within(folder)
         if len(found) == 1:
             return self._indices[found.pop()]
@@ -61,11 +67,18 @@ def _breaks_at(text: str, at: int) -> bool:
 
 
 def read_classification_set(
-    source: Path, data_folder: Path, labels: Sequence[str], problems: list[str], *, decode: bool = False
+    source: Path,
+    bases: Bases,
+    labels: Sequence[str],
+    problems: list[str],
+    *,
+    split: str = "train",
+    decode: bool = False,
 ) -> ClassificationSet:
     """Reads a list, a folder, or an IDX file named like train-images-idx3-ubyte.gz with its labels file beside it.
 
-    Whatever is wrong is added to `problems`. With `decode`, that includes images that cannot be read.
+    Whatever is wrong is added to `problems`. With `decode`, that includes images that cannot be read. `split`
+    is the part that is wanted, if a folder has splits of its own.
     """
     if re.search(_IDX_IMAGES, source.name):
         labels_file = source.with_name(re.sub(_IDX_IMAGES, r"labels\1idx1", source.name))
@@ -74,13 +87,13 @@ def read_classification_set(
             raise DarknetError(f"{source}: has shape {images.shape}, and {labels_file} has {classes.shape}")
         if classes.max() >= len(labels):
             problems.append(f"{labels_file}: has class {classes.max()}, but there are only {len(labels)} labels")
-        return ClassificationSet(images, classes.astype(int))  # type: ignore[arg-type]
-    entries, labeller, found = list_images(source, data_folder, problems), _Labeller(labels), []
+        checksum = zlib.crc32(classes.data, zlib.crc32(images.data))
+        return ClassificationSet(images, classes.astype(int), checksum)  # type: ignore[arg-type]
+    entries, labeller, found = survey(source, bases, problems, labels).part(split), _Labeller(labels), []
     for path, where in entries:
         try:
             found.append(labeller(path))
         except DarknetError as error:
             problems.append(f"{where}{error}")
-    if decode:
-        problems += unreadable_images(entries)
-    return ClassificationSet([entry.path for entry in entries], np.array(found, int))
+    checksum = zlib.crc32(np.array(checksums(entries, problems) + found, np.uint32).data) if decode else 0
+    return ClassificationSet([entry.path for entry in entries], np.array(found, int), checksum)

@@ -8,7 +8,8 @@ import numpy as np
 from jdarknet import ops
 from jdarknet.data import mixing, photometric
 from jdarknet.data.classification_set import ClassificationSet
-from jdarknet.data.images import CACHE_BYTES, ImageCache, warp
+from jdarknet.data.images import CACHE_BYTES, ImageCache
+from jdarknet.data.resizing import warp
 from jdarknet.data.sampling import Batch, generator, random_scale, shuffled
 from jdarknet.layers import hierarchy
 from jdarknet.network.graph import Network

@@ -1,159 +1,168 @@
-"""Images with boxes, from Darknet lists, folders, VOC XML or COCO JSON."""
+"""Images with boxes, from whatever `layout` can open."""
 
-import collections
-from collections.abc import Sequence
+import itertools
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdarknet.data.lists import Entry, list_images, unreadable_images
-from jdarknet.formats.errors import DarknetError, warn
-from jdarknet.formats.files import locate
-from jdarknet.formats.labels import Label, read_coco, read_darknet_labels, read_voc_labels
+from jdarknet.data.images import Header, read_header
+from jdarknet.data.layout import boxes
+from jdarknet.data.layout.classes import match_categories, match_names
+from jdarknet.data.layout.sources import gather_labels
+from jdarknet.data.layout.survey import Entry, Survey, checksums, survey
+from jdarknet.formats.errors import DarknetError, warn, warn_of
+from jdarknet.formats.labels import Labels
+from jdarknet.formats.paths import Bases, distinct_names
 
-_IMAGE_FOLDERS = ("images", "JPEGImages")
-_OVERHANG = 0.1  # of the image: a box further over the edge than this is a mistake, not a rounding
+_NO_BOXES = np.zeros((0, 5), np.float32)
 
 
 class Sample(NamedTuple):
     path: Path
     boxes: np.ndarray  # [N, 5] rows of (class, cx, cy, w, h)
     id: int | str  # for COCO results
+    crowds: np.ndarray = _NO_BOXES  # likewise: regions that only COCO's AP takes into account
 
 
 class DetectionSet(NamedTuple):
     samples: list[Sample]
     source: Path
-    category_ids: list[int] | None  # of each class, if the source is a COCO file
-
-
-def label_candidates(image: Path) -> list[Path]:
-    """Where an image's labels may be: beside it, or in labels/ or Annotations/ next to images/ or JPEGImages/."""
-    parts = image.absolute().parts
-    at = max((i for i, part in enumerate(parts[:-1]) if part in _IMAGE_FOLDERS), default=None)
-
-    def under(folder: str) -> list[Path]:
-        return [] if at is None else [Path(*parts[:at], folder, *parts[at + 1 :])]
-
-    text = [path.with_suffix(".txt") for path in (image, *under("labels"))]
-    voc = [image, *under("Annotations"), *under("annotations"), *under("labels")]
-    return text + [path.with_suffix(".xml") for path in voc]
-
-
-def label_file(image: Path) -> Path | None:
-    return next((path for path in label_candidates(image) if path.is_file()), None)
-
-
-def _labels_of(entry: Entry, names: Sequence[str], problems: list[str]) -> list[Label]:
-    path = label_file(entry.path)
-    if path is None:
-        tried = " and ".join(str(path) for path in label_candidates(entry.path) if path.suffix == ".txt")
-        problems.append(f"{entry.where}{entry.path} has no label file; tried {tried} (an empty one means no objects)")
-        return []
-    try:
-        return read_voc_labels(path, names, problems) if path.suffix == ".xml" else read_darknet_labels(path, problems)
-    except DarknetError as error:
-        problems.append(str(error))
-        return []
-
-
-def _checked(labels: list[Label], classes: int, problems: list[str], repairs: dict[str, list[str]]) -> np.ndarray:
-    rows = []
-    for where, (kind, x, y, width, height) in labels:
-        left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        overhang = max(-left, -top, right - 1, bottom - 1)
-        if kind != int(kind) or not 0 <= kind < classes:
-            problems.append(f"{where}: class {kind:g} is not among the {classes} classes, 0 to {classes - 1}")
-        elif max(x, y, width, height) > 2:
-            problems.append(f"{where}: these look like pixels; divide them by the image's width and height")
-        elif min(width, height) < 0 or not (min(x, y) >= -_OVERHANG and max(x, y) <= 1 + _OVERHANG):
-            problems.append(f"{where}: the box has a negative size or lies outside the image")
-        elif min(right, 1) <= max(left, 0) or min(bottom, 1) <= max(top, 0):
-            repairs["of no size skipped"].append(where)
-        elif overhang > 1e-5:
-            repairs["over the edge clipped"].append(where)
-            left, top, right, bottom = max(left, 0), max(top, 0), min(right, 1), min(bottom, 1)
-            rows.append((kind, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top))
-        else:
-            rows.append((kind, x, y, width, height))
-    return np.array(rows, np.float32).reshape(-1, 5)
-
-
-def _image_id(path: Path) -> int | str:
-    digits = path.stem.rpartition("_")[2]
-    return int(digits) if digits.isascii() and digits.isdigit() else path.stem
-
-
-def image_ids(paths: Sequence[Path]) -> list[int | str]:
-    """The number that ends each name, as COCO's files have; the names themselves where numbers would clash."""
-    ids = [_image_id(path) for path in paths]
-    numbered = all(isinstance(id_, int) for id_ in ids) and len(set(ids)) == len(set(paths))
-    return ids if numbered else [path.stem for path in paths]
+    category_ids: list[Any] | None  # of each class, if the source has them
+    checksum: int = 0  # of the images and their boxes, if they were decoded
 
 
 def read_detection_set(
     source: Path,
-    data_folder: Path,
+    bases: Bases,
     names: Sequence[str],
     problems: list[str],
     *,
+    split: str = "train",
     decode: bool = False,
     labelled: bool = True,
 ) -> DetectionSet:
-    """Reads a list, a folder or a COCO file, adding whatever is wrong to `problems`.
+    """Reads a list, a folder, an annotation file or a data.yaml, adding whatever is wrong to `problems`.
 
     Args:
-        source: the list, folder or .json file.
-        data_folder: that of the .data file, from which paths may start.
+        source: what the .data file names.
+        bases: where paths may start.
         names: the classes.
         problems: the list to add to.
+        split: the part that is wanted, if the source has splits of its own.
         decode: also check that every image can be read.
         labelled: false leaves every sample without boxes.
     """
-    category_ids = None
-    if source.suffix.lower() == ".json":
-        entries, labels, ids, category_ids = _coco_entries(source, data_folder, names, problems)
-    else:
-        entries = list_images(source, data_folder, problems)
-        labels = [_labels_of(entry, names, problems) if labelled else [] for entry in entries]
-        ids = image_ids([entry.path for entry in entries])
-    repairs: dict[str, list[str]] = collections.defaultdict(list)
+    found = survey(source, bases, problems)
+    entries = found.part(split)
+    sources = gather_labels(found, entries, problems) if labelled else {entry.path: [] for entry in entries}
+    return detection_set(found, entries, sources, names, problems, decode)
+
+
+def detection_set(
+    found: Survey,
+    entries: Sequence[Entry],
+    sources: Mapping[Path, list[Labels]],
+    names: Sequence[str],
+    problems: list[str],
+    decode: bool,
+) -> DetectionSet:
+    """Those of the entries that `gather_labels` kept."""
+    entries = [entry for entry in entries if entry.path in sources]
+    categories = {each.path: match_categories(each.path, list(each.categories), names) for each in found.annotations}
+    rows = _rows(found.source, sources, names, categories, problems, decode)
+    paths = [entry.path for entry in entries]
     samples = [
-        Sample(e.path, _checked(rows, len(names), problems, repairs), id_) for e, rows, id_ in zip(entries, labels, ids)
+        Sample(path, rows[path].boxes, id_, rows[path].crowds) for path, id_ in zip(paths, image_ids(found, paths))
     ]
-    if repairs:
-        counts = (f"{len(places)} box(es) {repair} (first at {places[0]})" for repair, places in repairs.items())
-        warn(f"{source}: {'; '.join(counts)}")
-    if decode:
-        problems += unreadable_images(entries)
-    return DetectionSet(samples, source, category_ids)
+    checksum = 0
+    for sample, of_image in zip(samples, checksums(entries, problems) if decode else ()):
+        checksum = zlib.crc32(of_image.to_bytes(4) + sample.boxes.tobytes(), checksum)
+    return DetectionSet(samples, found.source, _category_ids(found, categories, len(names)), checksum)
 
 
-def _coco_entries(
-    source: Path, data_folder: Path, names: Sequence[str], problems: list[str]
-) -> tuple[list[Entry], list[list[Label]], list[int | str], list[int]]:
-    coco = read_coco(source)
-    # By name where the names file has the same words, in any order; else by position, as lists spell them variously.
-    order = list(range(len(coco.names)))
-    if sorted(coco.names) == sorted(names) and len(set(names)) == len(names):
-        order = [names.index(name) for name in coco.names]
-    elif len(coco.names) != len(names) or any(n in names and names[i] != n for i, n in enumerate(coco.names)):
-        problems.append(
-            f"{source}: its {len(coco.names)} categories are not those of the names file: {', '.join(coco.names[:8])}"
-        )
-    split = source.stem.rpartition("_")[2]  # instances_val2017.json
-    roots = source.parent, source.absolute().parent.parent, data_folder
-    folders = [root / folder for root in roots for folder in ("", "images", split, f"images/{split}")]
-    entries, labels, ids = [], [], []
-    for image in coco.images:
+def _headers(paths: Sequence[Path], problems: list[str]) -> dict[Path, Header]:
+    headers = {}
+    for path in paths:
         try:
-            entries.append(Entry(locate(image.file, *folders), f"{source}: "))
+            headers[path] = read_header(path)
         except DarknetError as error:
-            problems.append(f"{source}: {error}")
-            continue
-        labels.append([Label(where, (order[int(row[0])], *row[1:])) for where, row in image.labels])
-        ids.append(image.id)
-    if not coco.images:
-        problems.append(f"{source}: holds no images")
-    return entries, labels, ids, [id_ for _, id_ in sorted(zip(order, coco.category_ids))]
+            problems.append(str(error))
+    return headers
+
+
+def _rows(
+    source: Path,
+    sources: Mapping[Path, list[Labels]],
+    names: Sequence[str],
+    categories: Mapping[Path, Mapping[str, int]],
+    problems: list[str],
+    decode: bool,
+) -> dict[Path, boxes.Rows]:
+    headers = _headers([path for path, each in sources.items() if each], [] if decode else problems)
+    sideways: dict[tuple[Path, int], bool | None] = {}
+    for path, header in headers.items():
+        for index, labels in enumerate(sources[path]):
+            try:
+                sideways[path, index] = boxes.is_sideways(labels, header)
+            except DarknetError as error:
+                problems.append(f"{path}: {error}")
+    # A half turn, or a square image, leaves the size as it is. The rest of the set may show what its tool does.
+    shown = set(sideways.values()) - {None}
+    habit = shown.pop() if len(shown) == 1 else None
+
+    words = {box.kind for each in sources.values() for labels in each for box in labels.boxes}
+    named = match_names((word for word in words if isinstance(word, str)), names)
+    checker, unsure = boxes.Checker(len(names), problems), []
+    result = dict.fromkeys(sources, boxes.Rows(_NO_BOXES, _NO_BOXES, _NO_BOXES))
+    for (path, index), is_sideways in sideways.items():
+        labels, header = sources[path][index], headers[path]
+        size = labels.size or (header.size if labels.in_pixels else (1, 1))
+        if labels.upright:
+            size, is_sideways = size[::-1] if is_sideways else size, False
+        elif is_sideways is None and labels.size:
+            is_sideways = habit
+        if is_sideways is None and header.orientation > 1 and labels.boxes:
+            unsure.append(path)
+        rows = checker.rows(labels, categories.get(labels.path, named), size, header.orientation if is_sideways else 1)
+        if index == 0:
+            result[path] = rows
+        elif not boxes.agree(result[path], rows, header.size):
+            both = f"{sources[path][0].path} and {labels.path}"
+            problems.append(f"{path}: has different labels in {both}; remove those that are wrong")
+
+    for name, places in checker.unknown.items():
+        problems.append(f"{places[0]}: {name!r} is not in the names file ({len(places)} box(es))")
+    if checker.repairs:
+        counts = (
+            f"{len(places)} box(es) {repair} (first at {places[0]})" for repair, places in checker.repairs.items()
+        )
+        warn(f"{source}: {'; '.join(counts)}")
+    crowded = [path for path, rows in result.items() for _ in rows.crowds]
+    warn_of(source, crowded, "crowd box(es) are left out of training and of mAP")
+    advice = "their labels must have been drawn that way up too, which `check -show_imgs` shows"
+    warn_of(source, unsure, f"image(s) have an EXIF rotation and are read upright; {advice}")
+    return result
+
+
+def image_ids(found: Survey, paths: Sequence[Path]) -> Sequence[int | str]:
+    """The annotation file's; else the number that ends each name, as COCO's files have; else the names themselves."""
+    given = [found.annotated[path][0].id if path in found.annotated else None for path in paths]
+    endings = [path.stem.rpartition("_")[2] for path in paths]
+    numbers = [int(ending) if ending.isascii() and ending.isdigit() else None for ending in endings]
+    for ids in given, numbers:
+        if None not in ids and len(set(ids)) == len(set(paths)):
+            return ids  # type: ignore[return-value]
+    return distinct_names(paths)
+
+
+def _category_ids(found: Survey, categories: Mapping[Path, Mapping[str, int]], count: int) -> list[Any] | None:
+    """A class that the annotation files lack gets an id that they do not use."""
+    if not found.annotations:
+        return None
+    first = found.annotations[0]
+    ids = {index: first.categories[name] for name, index in categories[first.path].items()}
+    unused = (id_ for id_ in itertools.count(1) if id_ not in first.categories.values())
+    return [ids[index] if index in ids else next(unused) for index in range(count)]

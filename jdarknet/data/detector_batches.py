@@ -9,8 +9,9 @@ import numpy as np
 
 from jdarknet.data import mixing, photometric
 from jdarknet.data.detection_set import Sample
-from jdarknet.data.images import CACHE_BYTES, ImageCache, warp
+from jdarknet.data.images import CACHE_BYTES, ImageCache
 from jdarknet.data.mixing import Rectangle
+from jdarknet.data.resizing import warp
 from jdarknet.data.sampling import Batch, generator, random_scale, shuffled
 from jdarknet.network.graph import Network
 

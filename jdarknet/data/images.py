@@ -1,19 +1,27 @@
-"""Reading, writing and resizing images. An image is upright, RGB, and [H, W, C]."""
+"""Reading images. An image is upright, RGB, and [H, W, C]."""
 
+import contextlib
+import io
 import os
 import threading
+import warnings
+import zlib
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from jdarknet.formats import limits
-from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.files import PathLike, read_bytes, replacing
+from jdarknet.formats.errors import DarknetError, warn, warn_of
+from jdarknet.formats.files import PathLike, read_bytes
 
 ImageLike = PathLike | np.ndarray
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp", ".dib", ".jp2"}
+SUFFIXES |= {".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".pxm", ".pam", ".pfm", ".hdr", ".pic", ".ras", ".sr"}
+_UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".exr", ".tga", ".psd", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 CACHE_BYTES = 256 << 20
 _TO_CHANNELS = {
     (1, 3): cv2.COLOR_GRAY2RGB,
@@ -25,46 +33,105 @@ _TO_CHANNELS = {
 }
 
 
-def images_under(folder: Path) -> list[Path]:
-    """Every image in a folder and its subfolders, hidden ones aside, in order."""
-    paths = (Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
-    return sorted(
-        path
-        for path in paths
-        if path.suffix.lower() in SUFFIXES and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
-def _decode(path: PathLike, flags: int) -> np.ndarray:
+def images_among(files: list[Path], folder: Path) -> list[Path]:
+    others = [path for path in files if path.suffix.lower() in _UNREAD_SUFFIXES]
+    warn_of(folder, others, "picture(s) are in a format that cannot be read, and are left out")
+    return list(filter(is_image, files))
+
+
+def _decoded(data: bytes, flags: int) -> np.ndarray | None:
     try:
-        image = cv2.imdecode(np.frombuffer(read_bytes(path, limits.IMAGE_BYTES), np.uint8), flags)
+        return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
-        image = None
+        return None
+
+
+def _unended_jpeg(data: bytes, flags: int) -> np.ndarray | None:
+    """Some cameras leave out the end marker. The picture is whole if nothing that follows the data changes it."""
+    image = _decoded(data + bytes(16), flags)  # the decoder looks a few bytes ahead
+    if image is not None or b"\xff\xc2" not in data:
+        return image
+    first, second = (_decoded(data + filler + _JPEG_END, flags) for filler in (b"", b"\xaa\xaa"))  # progressive
+    return first if first is not None and second is not None and np.array_equal(first, second) else None
+
+
+def _decode(path: PathLike, data: bytes, flags: int) -> np.ndarray:
+    image = _decoded(data, flags)
+    if image is None and data.startswith(_JPEG_START) and not data.endswith(_JPEG_END):
+        image = _unended_jpeg(data, flags)
     if image is None:
         raise DarknetError(f"{path}: cannot be read as an image: it is damaged, too large, or no image")
     return image
 
 
-def unreadable(path: Path) -> str | None:
-    """Why an image cannot be read, if it cannot. A JPEG decodes much faster at an eighth of its size."""
-    try:
-        _decode(path, cv2.IMREAD_REDUCED_GRAYSCALE_8 if path.suffix.lower() in SUFFIXES[:2] else cv2.IMREAD_GRAYSCALE)
-    except DarknetError as error:
-        return str(error)
-    return None
+def _to_eight_bits(image: np.ndarray) -> np.ndarray:
+    """Scales by the bits in use, as cameras keep 10 to 14 in a 16-bit file. Raw counts that would still look blank
+    are stretched over the whole range, but for the odd dead or hot pixel."""
+    if image.dtype == np.uint8:
+        return image
+    values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
+    sample = values[::2, ::2]
+    low, high = np.quantile(sample, [0.001, 0.999])
+    bits = next((bits for bits in (8, 10, 12, 14) if values.max() < 1 << bits), 16)
+    full = 1 if image.dtype.kind == "f" else 1 << bits
+    if low < high and not (low >= 0 and high <= full and high - low >= full / 8):
+        usual = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
+        values = (values - usual.min()) * (255 / np.ptp(usual)) + 0.5
+    else:
+        values *= 256 / full
+    if full not in (1, 1 << 16) or 0 < high - low < full / 8:
+        warn("images of more than 8 bits that use only part of their range are scaled to fill it")
+    return values.clip(0, 255).astype(np.uint8)
+
+
+def checksum(path: Path) -> int:
+    """That of a file which has been checked to decode. A JPEG does so much faster at an eighth of its size."""
+    data = read_bytes(path, limits.IMAGE_BYTES)
+    is_jpeg = data.startswith(_JPEG_START)
+    _to_eight_bits(_decode(path, data, cv2.IMREAD_REDUCED_GRAYSCALE_8 if is_jpeg else cv2.IMREAD_ANYDEPTH))
+    return zlib.crc32(data)
 
 
 def read_image(source: ImageLike, channels: int = 3) -> np.ndarray:
     """A file as uint8; or an RGB array, of uint8 or of floats in [0, 1], with the channels asked for."""
     if not isinstance(source, str | os.PathLike):
         return _with_channels(_from_array(np.asarray(source)), channels)
-    image = _with_channels(_decode(source, cv2.IMREAD_COLOR_RGB), channels)
-    if channels == 4:  # OpenCV will keep the alpha channel or follow the EXIF orientation, but not both
-        from PIL import Image, ImageOps
-
-        with Image.open(source) as file:
+    data = read_bytes(source, limits.IMAGE_BYTES)
+    image = _to_eight_bits(np.atleast_3d(_decode(source, data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)))
+    image = _with_channels(image, channels)
+    if data[4:12] == b"ftypavif":  # the one format whose rotation OpenCV ignores
+        with Image.open(io.BytesIO(data)) as file:
+            return _with_channels(np.array(ImageOps.exif_transpose(file).convert("RGBA")), channels)
+    if channels == 4 and not data.startswith(_JPEG_START):  # OpenCV keeps alpha or follows EXIF, but not both
+        with contextlib.suppress(UnidentifiedImageError), Image.open(io.BytesIO(data)) as file:
             image[..., 3] = ImageOps.exif_transpose(file).convert("RGBA").getchannel("A")
     return image
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]  # the width and height of the upright image
+    orientation: int = 1  # EXIF's, from 1 to 8: how the stored pixels are turned upright
+
+    @property
+    def swaps_sides(self) -> bool:
+        return self.orientation > 4
+
+
+def read_header(path: Path) -> Header:
+    """Decodes the pixels only where Pillow does not know the format."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+            tag = Image.Image.getexif(file).get(ExifTags.Base.Orientation, 1)  # a PNG's own getexif decodes it all
+            header = Header(file.size, tag if tag in range(1, 9) else 1)
+            is_stored_size = header.swaps_sides and file.format != "TIFF"
+            return header._replace(size=file.size[::-1]) if is_stored_size else header
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        height, width = read_image(path).shape[:2]
+        return Header((width, height))
 
 
 def _from_array(array: np.ndarray) -> np.ndarray:
@@ -83,12 +150,6 @@ def _with_channels(image: np.ndarray, channels: int) -> np.ndarray:
     if (image.shape[2], channels) not in _TO_CHANNELS:
         raise DarknetError(f"the network takes {channels} channels, and this image has {image.shape[2]}")
     return np.atleast_3d(cv2.cvtColor(image, _TO_CHANNELS[image.shape[2], channels]))
-
-
-def write_image(path: PathLike, image: np.ndarray) -> None:
-    encoded = cv2.imencode(Path(path).suffix, cv2.cvtColor(_with_channels(image, 3), cv2.COLOR_RGB2BGR))[1]
-    with replacing(path) as partial:
-        partial.write_bytes(encoded.data)
 
 
 class ImageCache:
@@ -110,63 +171,3 @@ class ImageCache:
                 self._images[source] = image
                 self._room -= image.nbytes
         return image
-
-
-def warp(image: np.ndarray, to_source: np.ndarray, size: tuple[int, ...], fill: tuple[float, ...]) -> np.ndarray:
-    """Samples an image bilinearly at `to_source @ (x, y, 1)`, for augmentation."""
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image, to_source, (size[1], size[0]), None, flags, cv2.BORDER_CONSTANT, fill).reshape(
-        *size[:2], -1
-    )
-
-
-def _neighbours(have: int, want: int, kept: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each new position, with the corners aligned: the old one before it, the one after, and the latter's share."""
-    places = np.linspace(0, have - 1, want)[kept]
-    before = places.astype(np.intp)
-    return before, np.minimum(before + 1, have - 1), (places - before).astype(np.float32)
-
-
-def resize(image: np.ndarray, size: tuple[int, ...], kept: tuple[slice, slice] = (slice(None),) * 2) -> np.ndarray:
-    """Darknet's bilinear resize, to floats in [0, 1]; only the `kept` rows and columns of the result.
-
-    OpenCV rounds positions to 1/32 of a pixel and values to whole numbers, which moves scores by several percent.
-    """
-    (height, width, channels), scale = image.shape, np.float32(1 / 255 if image.dtype == np.uint8 else 1)
-    if (height, width) == size[:2]:
-        return image[kept] * scale
-    flat, (above, below, share) = image.reshape(height, -1), _neighbours(height, size[0], kept[0])
-    upper, rows = flat[above].astype(np.float32), flat[below].astype(np.float32)
-    rows -= upper
-    rows *= share[:, None]
-    rows += upper
-    left, right, share = _neighbours(width, size[1], kept[1])
-    columns = (np.add.outer(side * channels, range(channels)).ravel() for side in (left, right))
-    first, second = (rows.take(side, 1, mode="clip") for side in columns)
-    first *= np.repeat((1 - share) * scale, channels)
-    second *= np.repeat(share * scale, channels)
-    first += second
-    return first.reshape(len(rows), -1, channels)
-
-
-class Fitted(NamedTuple):
-    pixels: np.ndarray  # floats
-    share: tuple[float, float]  # of the width and the height that the image takes, about the centre
-
-
-def fit(image: np.ndarray, size: tuple[int, ...], mode: Literal["stretch", "letterbox", "crop"]) -> Fitted:
-    """Brings an image to a network's height and width. Letterboxing fills with 0.5."""
-    (height, width), (have_height, have_width) = size[:2], image.shape[:2]
-    if mode == "stretch":
-        return Fitted(resize(image, size), (1, 1))
-    if (width / have_width < height / have_height) == (mode == "letterbox"):
-        rows, columns = max(have_height * width // have_width, 1), width
-    else:
-        rows, columns = height, max(have_width * height // have_height, 1)
-    top, left = abs(height - rows) // 2, abs(width - columns) // 2
-    if mode == "crop":
-        pixels = resize(image, (rows, columns), (slice(top, top + height), slice(left, left + width)))
-    else:
-        pixels = np.full((height, width, image.shape[2]), 0.5, np.float32)
-        pixels[top : top + rows, left : left + columns] = resize(image, (rows, columns))
-    return Fitted(pixels, (columns / width, rows / height))

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from jdarknet import ops
-from jdarknet.data.images import write_image
-from jdarknet.formats.files import write_text
+from jdarknet.formats.files import replacing, write_text
 
 NAMES = ("disc", "square", "triangle")
 _TURN = np.linspace(0, 2 * np.pi, 40)
@@ -36,7 +36,8 @@ def draw_shapes(folder: Path, count: int, size: int = 256, seed: int = 0) -> Non
     write_text(folder / "classes.txt", "".join(f"{name}\n" for name in NAMES))
     for index in range(count):
         image, labels = _picture(rng, size)
-        write_image(folder / f"{index:04}.jpg", image)
+        with replacing(folder / f"{index:04}.jpg") as partial:
+            Image.fromarray(image).save(partial, quality=95)
         write_text(
             folder / f"{index:04}.txt", "".join(" ".join(f"{value:g}" for value in row) + "\n" for row in labels)
         )

@@ -12,12 +12,23 @@ class DarknetWarning(UserWarning):
     """Input that was usable, though probably not what its author meant."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, DarknetWarning, stacklevel=2)
+class DamagedWeights(DarknetWarning):
+    """Weights that cannot give a result. Python may load them to look at them; a command refuses them."""
+
+
+def warn(message: str, category: type[DarknetWarning] = DarknetWarning) -> None:
+    warnings.warn(message, category, stacklevel=2)
+
+
+def warn_of(source: object, places: Sequence[object], what: str) -> None:
+    """One warning that counts all the places, if there are any, and names the first."""
+    if places:
+        warn(f"{source}: {len(places)} {what} (first: {places[0]})")
 
 
 def raise_all(problems: Sequence[str]) -> None:
     """Raises one error that lists every problem, if there are any."""
+    problems = list(dict.fromkeys(problems))
     if len(problems) == 1:
         raise DarknetError(problems[0])
     if problems:

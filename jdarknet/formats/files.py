@@ -1,23 +1,45 @@
-"""Reading text files, finding the files they name, and writing files whole."""
+"""Reading text files, and writing files whole."""
 
 import contextlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from jdarknet.formats.errors import DarknetError
 
 PathLike = str | os.PathLike[str]
+_STEM_BYTES = 220  # leaves room for the rest, in a name of 255 bytes
 
 
-def read_bytes(path: PathLike, limit: int) -> bytes:
+@contextlib.contextmanager
+def reading(path: PathLike, limit: int) -> Iterator[BinaryIO]:
     try:
         if Path(path).stat().st_size > limit:
             raise DarknetError(f"{path}: larger than the limit of {limit >> 20} MiB for this kind of file")
-        return Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            yield file
     except OSError as error:
         raise DarknetError(f"{path}: {error.strerror}") from None
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    with reading(path, limit) as file:
+        return file.read()
+
+
+def read_start(path: PathLike, count: int = 512) -> bytes:
+    """The first bytes of a file, to tell what it is; none if it cannot be read."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(count)
+    except OSError:
+        return b""
+
+
+def read_text(path: PathLike, limit: int) -> str:
+    return read_bytes(path, limit).decode("utf-8-sig", "surrogateescape")
 
 
 def read_lines(path: PathLike, limit: int, comments: str = "") -> list[tuple[int, str]]:
@@ -28,9 +50,8 @@ def read_lines(path: PathLike, limit: int, comments: str = "") -> list[tuple[int
         limit: its largest size, in bytes.
         comments: a pattern for where a comment starts.
     """
-    text = read_bytes(path, limit).decode("utf-8-sig", "surrogateescape")
     lines = []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path, limit)), 1):
         line = (re.split(comments, line, maxsplit=1)[0] if comments else line).strip()
         if re.search("[\0\udc80-\udcff]", line):
             raise DarknetError(f"{path}:{number}: not UTF-8 text; if this is the right file, save it as UTF-8")
@@ -39,36 +60,37 @@ def read_lines(path: PathLike, limit: int, comments: str = "") -> list[tuple[int
     return lines
 
 
-def locate(name: str, *folders: Path) -> Path:
-    """Finds a file or folder that another file names: from the working folder, then from each of `folders`."""
-    spellings = dict.fromkeys([name, name.strip('"').replace("\\", "/")])
-    candidates = dict.fromkeys(folder / spelling for folder in (Path(), *folders) for spelling in spellings)
-    for candidate in candidates:
-        if os.path.exists(candidate):  # noqa: PTH110, Path.exists raises on an overlong name
-            return candidate
-    raise DarknetError(f"cannot find {name}; tried {', '.join(str(path.absolute()) for path in candidates)}")
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Names the file in an error. A closed pipe is no fault of a file, and is left to whoever was printing."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DarknetError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a path to write to, which then takes the place of `path` in one step, or not at all."""
     path = Path(path)
-    if path.is_char_device() or path.is_fifo():  # /dev/stdout cannot be renamed over
-        yield path
-        return
-    target = path.resolve()
-    partial = target.with_name(f".{target.stem}.{os.getpid()}.partial{path.suffix}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise DarknetError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    with writing(path):
+        if path.is_char_device() or path.is_fifo():  # /dev/stdout cannot be renamed over
+            yield path
+            return
+        target = path.resolve()
+        stem = os.fsdecode(os.fsencode(target.stem)[:_STEM_BYTES])
+        partial = target.with_name(f".{stem}.{os.getpid()}.partial{path.suffix}")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
 
 
 def write_text(path: PathLike, text: str) -> None:

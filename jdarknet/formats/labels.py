@@ -1,7 +1,5 @@
-"""Box labels in three formats. Each reader gives rows of (class, cx, cy, w, h), relative to the image."""
+"""The label file of one image: Darknet's text, or VOC's XML."""
 
-import collections
-import json
 import math
 import re
 from collections.abc import Sequence
@@ -13,104 +11,98 @@ from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import read_bytes, read_lines
 
+OVERHANG = 0.1  # of the image: a point further over the edge than this is a mistake, not a rounding
 
-class Label(NamedTuple):
+
+class Box(NamedTuple):
     where: str
-    row: tuple[float, ...]
+    kind: float | str  # its class, by number or by name
+    place: tuple[float, ...]  # cx, cy, w, h
+    crowd: bool = False
+    difficult: bool = False
 
 
-def read_darknet_labels(path: Path, problems: list[str]) -> list[Label]:
-    """Reads lines of `class cx cy w h`. Each bad line is added to `problems`."""
-    labels = []
+class Labels(NamedTuple):
+    """What one file says about one image."""
+
+    path: Path
+    boxes: list[Box]
+    in_pixels: bool = False  # else in shares of the image
+    size: tuple[float, float] | None = None  # the width and height that the file states
+    upright: bool = False  # its tool is known to follow EXIF rotation
+    skips_empty: bool = False  # its tool writes no file for an image without objects
+
+
+def around(points: Sequence[float]) -> tuple[float, ...]:
+    """The (cx, cy, w, h) that encloses x, y, x, y, ..."""
+    xs, ys = points[::2], points[1::2]
+    return from_corner(min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+
+
+def from_corner(left: float, top: float, width: float, height: float) -> tuple[float, ...]:
+    place = left + width / 2, top + height / 2, width, height
+    if not all(map(math.isfinite, place)):
+        raise ValueError("a coordinate is not finite")
+    return place
+
+
+def stated_size(width: str | float | None, height: str | float | None) -> tuple[float, float] | None:
+    """None for the zeros and blanks that tools write when they fail to read the image."""
+    size = float(width or 0), float(height or 0)
+    return size if all(0 < side < math.inf for side in size) else None
+
+
+def _place(numbers: list[float], keypoint_values: int) -> tuple[float, ...] | None:
+    if not all(map(math.isfinite, numbers)):
+        return None
+    if len(numbers) in (4, 4 + keypoint_values):
+        return tuple(numbers[:4])
+    is_polygon = len(numbers) >= 6 and len(numbers) % 2 == 0
+    return around(numbers) if is_polygon and min(numbers) >= -OVERHANG and max(numbers) <= 1 + OVERHANG else None
+
+
+def read_darknet_labels(path: Path, problems: list[str], keypoint_values: int = 0) -> Labels:
+    """Reads lines of `class cx cy w h`, or of a class and a polygon. Each bad line is added to `problems`."""
+    boxes = []
     for number, line in read_lines(path, limits.LABEL_BYTES, comments="#"):
         where = f"{path}:{number}"
         try:
-            row = tuple(map(float, line.split()))
+            kind, *numbers = map(float, line.split())
         except ValueError:
-            row = ()
-        if len(row) == 5 and all(map(math.isfinite, row)):
-            labels.append(Label(where, row))
+            kind, numbers = math.nan, []
+        if math.isfinite(kind) and (place := _place(numbers, keypoint_values)):
+            boxes.append(Box(where, kind, place))
         else:
             hint = "; write decimals with a point, and put blanks between numbers" if re.search(r"\d,", line) else ""
-            problems.append(f"{where}: expected five numbers, `class cx cy w h`, found {line[:60]!r}{hint}")
-    return labels
+            expected = "five numbers, `class cx cy w h`, or a class and a polygon, in shares of the image"
+            problems.append(f"{where}: expected {expected}, found {line[:60]!r}{hint}")
+    return Labels(path, boxes)
 
 
-def _relative(left: float, top: float, width: float, height: float, size: Sequence[float]) -> tuple[float, ...]:
-    box = (left + width / 2) / size[0], (top + height / 2) / size[1], width / size[0], height / size[1]
-    if not all(map(math.isfinite, box)):
-        raise ValueError("a coordinate is not finite")
-    return box
+def _voc_box(element: ElementTree.Element, where: str, first_pixel: int) -> Box:
+    edges = [element.findtext(f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
+    if not all(edges):
+        raise ValueError("<bndbox> needs xmin, ymin, xmax and ymax")
+    left, top, right, bottom = (float(edge or "") for edge in edges)
+    place = from_corner(left - first_pixel, top - first_pixel, right - left, bottom - top)
+    difficult = element.findtext("difficult", "").strip() == "1"
+    return Box(where, element.findtext("name", "").strip(), place, difficult=difficult)
 
 
-def read_voc_objects(path: Path) -> list[tuple[str, tuple[float, ...]]]:
-    """Returns the class name and (cx, cy, w, h) of each object."""
+def read_voc_labels(path: Path) -> Labels:
     data = read_bytes(path, limits.LABEL_BYTES)
-
-    def numbers(element: ElementTree.Element, parent: str, *tags: str) -> list[float]:
-        texts = [element.findtext(f"{parent}/{tag}") for tag in tags]
-        if not all(texts):
-            raise ValueError(f"<{parent}> needs {', '.join(tags)}")
-        return [float(text or "") for text in texts]
-
     try:
         root = ElementTree.fromstring(data.lstrip())
-        objects = []
-        for element in root.findall("object"):
-            left, top, right, bottom = numbers(element, "bndbox", "xmin", "ymin", "xmax", "ymax")
-            size = numbers(root, "size", "width", "height")
-            # VOC counts pixels from 1.
-            box = _relative(left - 1, top - 1, right - left, bottom - top, size)
-            objects.append((element.findtext("name", "").strip(), box))
-        return objects
-    except ZeroDivisionError:
-        raise DarknetError(f"{path}: <size> gives a width or height of 0") from None
+        if root.tag != "annotation" and root.find("object") is None and root.find("size") is None:
+            raise ValueError(f"it starts with <{root.tag}>")
+        by_label_studio = root.findtext("owner/name") == "Label Studio"
+        by_cvat = root.findtext("source/annotation") == "Unknown"
+        first_pixel = 0 if by_label_studio or by_cvat else 1
+        boxes = [
+            _voc_box(element, f"{path}: object {number}", first_pixel)
+            for number, element in enumerate(root.findall("object"), 1)
+        ]
+        size = stated_size(root.findtext("size/width", "").strip(), root.findtext("size/height", "").strip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise DarknetError(f"{path}: not a VOC annotation: {error}") from None
-
-
-def read_voc_labels(path: Path, names: Sequence[str], problems: list[str]) -> list[Label]:
-    labels = []
-    for number, (name, box) in enumerate(read_voc_objects(path), 1):
-        if name in names:
-            labels.append(Label(f"{path}: object {number}", (names.index(name), *box)))
-        else:
-            problems.append(f"{path}: object {number}: {name!r} is not in the names file")
-    return labels
-
-
-class CocoImage(NamedTuple):
-    id: int | str
-    file: str
-    labels: list[Label]
-
-
-class Coco(NamedTuple):
-    """A COCO file. Classes are its categories in the order of their ids; crowd boxes are left out."""
-
-    names: list[str]
-    category_ids: list[int]
-    images: list[CocoImage]
-
-
-def read_coco(path: Path) -> Coco:
-    data, where = read_bytes(path, limits.ANNOTATION_BYTES), str(path)
-    try:
-        document = json.loads(data)
-        categories = sorted((category["id"], str(category["name"])) for category in document["categories"])
-        classes = {category: index for index, (category, _) in enumerate(categories)}
-        sizes = {image["id"]: (float(image["width"]), float(image["height"])) for image in document["images"]}
-        labels = collections.defaultdict(list)
-        for number, entry in enumerate(document.get("annotations", ())):
-            where = f"{path}: annotation {entry.get('id', number)}"
-            if entry.get("iscrowd") not in (1, "1"):
-                left, top, width, height = map(float, entry["bbox"])
-                row = classes[entry["category_id"]], *_relative(left, top, width, height, sizes[entry["image_id"]])
-                labels[entry["image_id"]].append(Label(where, row))
-        where = str(path)
-        images = [CocoImage(image["id"], str(image["file_name"]), labels[image["id"]]) for image in document["images"]]
-    except KeyError as error:
-        raise DarknetError(f"{where}: not valid COCO: it lacks the key or id {error}") from None
-    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise DarknetError(f"{where}: not valid COCO: {error}") from None
-    return Coco([name for _, name in categories], [category for category, _ in categories], images)
+    return Labels(path, boxes, True, size, upright=by_label_studio, skips_empty=by_label_studio)

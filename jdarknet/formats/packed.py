@@ -10,7 +10,7 @@ import numpy as np
 
 from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.files import PathLike, read_bytes, replacing
+from jdarknet.formats.files import PathLike, read_bytes, read_start, replacing
 
 VERSION = 1
 _DIGEST_BYTES = 32
@@ -18,10 +18,7 @@ _MAGIC = b"JDARKNET"
 
 
 def is_packed(path: PathLike) -> bool:
-    if not Path(path).is_file():
-        return False
-    with Path(path).open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+    return Path(path).is_file() and read_start(path).startswith(_MAGIC)
 
 
 def write_packed(path: PathLike, description: Mapping[str, Any], floats: np.ndarray, signs: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """The .weights format: a header, then untagged float32 arrays."""
 
+import os
 import re
 import struct
 from collections.abc import Iterable
@@ -9,7 +10,9 @@ import numpy as np
 
 from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.files import PathLike, read_bytes, replacing
+from jdarknet.formats.files import PathLike, reading, replacing
+
+_LIMIT = 4 * limits.WEIGHTS + 20
 
 
 class Version(NamedTuple):
@@ -30,23 +33,42 @@ class Version(NamedTuple):
 
 
 class WeightsFile(NamedTuple):
+    """The header of a file. Its floats are read only once they are known to fit."""
+
+    path: PathLike
     version: Version
     seen: int
-    floats: np.ndarray
-    size: int  # in bytes
+    start: int  # of the floats, in bytes
+    size: int
+
+    @property
+    def floats(self) -> int:
+        return (self.size - self.start) // 4
+
+    def as_from_32_bits(self) -> "WeightsFile | None":
+        """pjreddie's 32-bit builds write 4 bytes of `seen` for 8, and the first float then makes it absurdly large."""
+        return self._replace(seen=self.seen & 0xFFFFFFFF, start=self.start - 4) if self.seen >> 52 else None
+
+    def read(self, count: int) -> np.ndarray:
+        with reading(self.path, _LIMIT) as file:
+            file.seek(self.start)
+            floats = np.fromfile(file, "<f4", count)
+        if len(floats) < count:
+            raise DarknetError(f"{self.path}: changed while it was being read")
+        return floats
 
 
-def read_weights(path: PathLike) -> WeightsFile:
-    data = read_bytes(path, 4 * limits.WEIGHTS + 20)
+def open_weights(path: PathLike) -> WeightsFile:
+    with reading(path, _LIMIT) as file:
+        data, size = file.read(32), os.fstat(file.fileno()).st_size
     if re.match(rb"[\s -~]{32}", data):
-        raise DarknetError(f"{path}: this is text, starting {data[:32].decode()!r}, not a weights file")
+        raise DarknetError(f"{path}: this is text, starting {data.decode()!r}, not a weights file")
     try:
         version = Version(*struct.unpack_from("<3i", data))
         seen = version.header.unpack_from(data)[3]
     except struct.error:
         raise DarknetError(f"{path}: {len(data)} bytes is too short for a weights file") from None
-    start = version.header.size
-    return WeightsFile(version, seen, np.frombuffer(data, "<f4", (len(data) - start) // 4, start), len(data))
+    return WeightsFile(path, version, seen, version.header.size, size)
 
 
 def write_weights(path: PathLike, version: Version, seen: int, arrays: Iterable[np.ndarray]) -> None:

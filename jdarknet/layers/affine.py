@@ -9,7 +9,7 @@ from jdarknet import ops
 from jdarknet.layers.base import Layer, Scope, Slot
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.channels import per_channel, widely
-from jdarknet.ops.normalization import EPSILON
+from jdarknet.ops.normalization import EPSILON, widened_batch_norm
 
 ROLLING_BATCHES = 100  # Darknet gives each batch a weight of 0.01 in the rolling statistics
 
@@ -25,7 +25,7 @@ def statistics_slots(channels: int) -> dict[str, Slot]:
 
 def normalize_batch(scope: Scope, x: Array, biases: Array, activation: str = "linear") -> Array:
     """Batch norm in training. Fresh statistics are a plain average until they hold 100 batches."""
-    y, mean, variance = ops.batch_norm(x, scope["scales"], biases, activation)
+    y, mean, variance = widened_batch_norm(x, scope["scales"], biases, activation)
     batches = scope["rolling_batches"] = jnp.minimum(scope["rolling_batches"] + 1, ROLLING_BATCHES)
     for name, value in ("rolling_mean", mean), ("rolling_variance", variance):
         scope[name] += (jax.lax.stop_gradient(value) - scope[name]) / batches

@@ -81,14 +81,15 @@ class Layer(Spec):
     takes: ClassVar[Literal["map", "vector", "any"]] = "map"  # inputs are reshaped to (H, W, C) or (N,) first
     is_head: ClassVar[bool] = False  # its output is one of the network's
     is_recurrent: ClassVar[bool] = False
-    refused: ClassVar[Mapping[str, str]] = {"train_only_bn": "0", "dontsave": "0", "numload": "0", "truth": "0"}
+    refused: ClassVar[Mapping[str, str]] = {"numload": "0"}
+    refused_in_training: ClassVar[Mapping[str, str]] = {"train_only_bn": "0", "dontsave": "0", "truth": "0"}
 
-    learning_rate: float = key(default=1.0, low=0)
-    stopbackward: int = key(default=0, low=0)
+    learning_rate: float = key(default=1.0, low=0, training=True)
+    stopbackward: int = key(default=0, low=0, training=True)
     onlyforward: bool = False
-    dont_update: int = key(default=0, low=0, only=ALEXEYAB)
-    burnin_update: int = key(default=0, low=0, only=ALEXEYAB)
-    clip: float = key(default=0.0, low=0, only=ALEXEYAB)
+    dont_update: int = key(default=0, low=0, only=ALEXEYAB, training=True)
+    burnin_update: int = key(default=0, low=0, only=ALEXEYAB, training=True)
+    clip: float = key(default=0.0, low=0, only=ALEXEYAB, training=True)
     dontload: bool = False
     dontloadscales: bool = False
 

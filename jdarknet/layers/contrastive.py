@@ -29,10 +29,10 @@ class Contrastive(Loss):
     inert = ("classes",)
 
     yolo_layer: int = key()
-    temperature: float = key(default=1.0, low=0.02)
+    temperature: float = key(default=1.0, low=0.02, training=True)
     cls_normalizer: float = 1.0
-    max_delta: float | None = key(default=None, low=0)
-    contrastive_neg_max: int = key(default=3, low=1)
+    max_delta: float | None = key(default=None, low=0, training=True)
+    contrastive_neg_max: int = key(default=3, low=1, training=True)
 
     def sources(self) -> tuple[int, ...]:
         return -1, self.yolo_layer

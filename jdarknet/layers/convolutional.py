@@ -39,9 +39,10 @@ class Convolutional(Binarizable, Antialiased, Kernel):
 
     sections = ("convolutional", "conv")
     inert = ("bin_output", "dot", "angle", "stream", "wait_stream")
-    refused: ClassVar[Mapping[str, str]] = {
-        **Layer.refused,
-        **dict.fromkeys(("assisted_excitation", "cbn", "coordconv", "grad_centr", "reverse"), "0"),
+    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "coordconv": "0"}
+    refused_in_training: ClassVar[Mapping[str, str]] = {
+        **Layer.refused_in_training,
+        **dict.fromkeys(("assisted_excitation", "cbn", "grad_centr", "reverse"), "0"),
         **dict.fromkeys(("sway", "rotate", "stretch", "stretch_sway"), "0"),
     }
 
@@ -51,6 +52,11 @@ class Convolutional(Binarizable, Antialiased, Kernel):
     activation: str = activation_key("logistic")
     share_index: int | None = key(default=None, only=ALEXEYAB)
     flipped: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(line.name == "cbn" for line in self.untrainable):  # it differs from batch norm only in training
+            object.__setattr__(self, "batch_normalize", True)
 
     @property
     def window(self) -> Window:

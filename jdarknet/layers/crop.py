@@ -22,8 +22,8 @@ class Crop(Layer):
     noadjust: bool = False
     flip: bool = False
     angle: float = 0.0
-    saturation: float = key(default=1.0, low=0.01)
-    exposure: float = key(default=1.0, low=0.01)
+    saturation: float = key(default=1.0, low=0.01, training=True)
+    exposure: float = key(default=1.0, low=0.01, training=True)
     shift: float = 0.0
 
     def shape(self, *inputs: Shape) -> Shape:

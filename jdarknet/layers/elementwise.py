@@ -28,9 +28,9 @@ class Dropout(Layer):
     sections = ("dropout",)
     takes = "any"
     inert = ("dropblock_size_rel", "dropblock_size_abs")
-    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "dropblock": "0"}
+    refused_in_training: ClassVar[Mapping[str, str]] = {**Layer.refused_in_training, "dropblock": "0"}
 
-    probability: float | None = key(default=None, low=0, high=0.999)
+    probability: float | None = key(default=None, low=0, high=0.999, training=True)
 
     def __call__(self, scope: Scope, x: Array) -> Array:
         probability = scope.dialect.dropout if self.probability is None else self.probability

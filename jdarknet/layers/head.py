@@ -103,10 +103,10 @@ class DetectionHead(Loss):
 
     classes: int = key(default=20, low=1)
     num: int = key(default=1, low=1, high=1000)
-    max: int | None = key(default=None, low=1)
-    jitter: float = key(default=0.2, low=0, high=1)
-    resize: float = key(default=1.0, low=0.01, only=ALEXEYAB)
-    random: float = key(default=0.0, low=0, high=10)
+    max: int | None = key(default=None, low=1, training=True)
+    jitter: float = key(default=0.2, low=0, high=1, training=True)
+    resize: float = key(default=1.0, low=0.01, high=100, only=ALEXEYAB, training=True)
+    random: float = key(default=0.0, low=0, high=10, training=True)
     map: ClassMap | None = None
 
     def wanted_inputs(self) -> int:

@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
-from jdarknet.formats.cfg import Section, format_value
+from jdarknet.formats.cfg import Section
 from jdarknet.formats.errors import DarknetError, warn
-from jdarknet.formats.files import locate
+from jdarknet.formats.paths import locate
 from jdarknet.layers.dialect import Dialect
 
 
@@ -25,6 +25,7 @@ def key(
     low: float = -math.inf,
     high: float = math.inf,
     choices: Collection[str] | Mapping[str, Dialect | None] = (),
+    training: bool = False,
 ) -> Any:
     """Declares a key.
 
@@ -35,9 +36,10 @@ def key(
         low: the least value allowed.
         high: the greatest.
         choices: the words allowed, each perhaps with the one fork that knows it.
+        training: it matters only in training, so a cfg with a value that is not allowed still loads for inference.
     """
     choices = choices if isinstance(choices, Mapping) else dict.fromkeys(choices)
-    metadata = {"name": name, "only": only, "low": low, "high": high, "choices": choices}
+    metadata = {"name": name, "only": only, "low": low, "high": high, "choices": choices, "training": training}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -49,6 +51,27 @@ class Key(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     choices: Mapping[str, Dialect | None] = {}
+    training: bool = False
+
+    def objection(self, name: str, value: Any) -> str | None:
+        """Why the key cannot have a value, if it cannot."""
+        if self.choices and value not in self.choices:
+            near = ["logistic"] if value == "sigmoid" else difflib.get_close_matches(value.lower(), self.choices)
+            advice = f"did you mean {near[0]}?" if near else f"choose from {', '.join(self.choices)}"
+            return f"unknown {name} {value!r}; {advice}"
+        for number in value if isinstance(value, tuple) else (value,):
+            if isinstance(number, int | float) and not self.low <= number <= self.high:
+                bound = f"at least {self.low}" if number < self.low else f"at most {self.high}"
+                return f"{name} must be {bound}, not {number:.10g}"
+        return None
+
+
+class Untrainable(NamedTuple):
+    """A line of a cfg that inference does not need, and that training cannot follow."""
+
+    name: str
+    text: str
+    objection: str
 
 
 def _number(text: str, kind: type) -> float:
@@ -72,6 +95,10 @@ def _parse(text: str, kind: Any, folder: Path) -> Any:
     return _number(text.removesuffix(",").strip(), kind)
 
 
+def _is_spelling_of(value: str, text: str) -> bool:
+    return value in (text, re.sub(r"\.0*$", "", text))
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(key, dataclasses.field))
 class _Record:
     def __init_subclass__(cls) -> None:
@@ -85,14 +112,16 @@ class Spec(_Record):
     only: ClassVar[Dialect | None] = None  # the one fork that has it
     inert: ClassVar[tuple[str, ...]] = ()  # keys that Darknet reads and that do not change the result
     refused: ClassVar[Mapping[str, str]] = {}  # keys that are not implemented, with the one value accepted
+    refused_in_training: ClassVar[Mapping[str, str]] = {}  # likewise, but inference does not depend on them
 
     origin: Section | None = dataclasses.field(default=None, compare=False)
+    untrainable: tuple[Untrainable, ...] = ()
 
     @classmethod
     @functools.cache
     def keys(cls) -> dict[str, Key]:
         keys = {}
-        for field in dataclasses.fields(cls)[1:]:  # type: ignore[arg-type]
+        for field in dataclasses.fields(cls)[2:]:  # type: ignore[arg-type]
             kind = typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type
             metadata = dict(field.metadata)
             name = metadata.pop("name", None) or field.name
@@ -101,19 +130,26 @@ class Spec(_Record):
 
     @classmethod
     def vocabulary(cls) -> set[str]:
-        return {*cls.keys(), *cls.inert, *cls.refused}
+        return {*cls.keys(), *cls.inert, *cls.refused, *cls.refused_in_training}
 
     @classmethod
     def from_section(cls, section: Section, folder: Path, known_elsewhere: Collection[str]) -> Self:
         """Reads the keys of a section. Files that they name are sought from `folder`."""
-        keys, values = cls.keys(), {}
+        keys, values, untrainable = cls.keys(), {}, []
         for name, (text, where) in section.options.items():
             try:
                 if name in keys:
-                    values[keys[name].field] = _parse(text, keys[name].type, folder)
+                    value = _parse(text, keys[name].type, folder)
+                    if keys[name].training and (objection := keys[name].objection(name, value)):
+                        untrainable.append(Untrainable(name, text, objection))
+                    else:
+                        values[keys[name].field] = value
                 elif name in cls.refused:
-                    if cls.refused[name] not in (text, re.sub(r"\.0*$", "", text)):
+                    if not _is_spelling_of(cls.refused[name], text):
                         raise ValueError("this key is not supported")
+                elif name in cls.refused_in_training:
+                    if not _is_spelling_of(cls.refused_in_training[name], text):
+                        untrainable.append(Untrainable(name, text, f"{name}={text[:60]} is not supported in training"))
                 elif name not in cls.inert:
                     spellings = {known.lower(): known for known in cls.vocabulary()}
                     near = difflib.get_close_matches(name.lower(), spellings, 1, 0.75)
@@ -125,7 +161,7 @@ class Spec(_Record):
         for name, declared in keys.items():
             if declared.default is dataclasses.MISSING and declared.field not in values:
                 raise DarknetError(f"{section.where}: [{section.name}] needs {name}=")
-        return cls(origin=section, **values)
+        return cls(origin=section, untrainable=tuple(untrainable), **values)
 
     def __post_init__(self) -> None:
         for name, declared in self.keys().items():
@@ -135,16 +171,12 @@ class Spec(_Record):
             if typing.get_origin(declared.type) is tuple and value is not None:
                 value = tuple(value) if isinstance(value, Collection) else (value,)
                 object.__setattr__(self, declared.field, value)
-            if declared.choices and value not in declared.choices:
-                near = (
-                    ["logistic"] if value == "sigmoid" else difflib.get_close_matches(value.lower(), declared.choices)
-                )
-                advice = f"did you mean {near[0]}?" if near else f"choose from {', '.join(declared.choices)}"
-                raise self.fault(f"unknown {name} {value!r}; {advice}", name)
-            for number in value if isinstance(value, tuple) else (value,):
-                if isinstance(number, int | float) and not declared.low <= number <= declared.high:
-                    bound = f"at least {declared.low}" if number < declared.low else f"at most {declared.high}"
-                    raise self.fault(f"{name} must be {bound}, not {format_value(number)}", name)
+            if objection := declared.objection(name, value):
+                raise self.fault(objection, name)
+
+    def training_faults(self) -> list[DarknetError]:
+        """What is no obstacle to inference, but is to training."""
+        return [self.fault(line.objection, line.name) for line in self.untrainable]
 
     def fault(self, message: str, name: str = "") -> DarknetError:
         """An error at the line of the key `name`, or else of the section."""

@@ -64,7 +64,8 @@ class ConvLstm(ConvRecurrent):
 
     sections = ("conv_lstm",)
     only = ALEXEYAB
-    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "bottleneck": "0", "shortcut": "0", "time_normalizer": "1"}
+    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "bottleneck": "0", "shortcut": "0"}
+    refused_in_training: ClassVar[Mapping[str, str]] = {**Layer.refused_in_training, "time_normalizer": "1"}
 
     activation: str = activation_key("linear")
     lstm_activation: str = activation_key("tanh")

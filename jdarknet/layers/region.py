@@ -34,7 +34,8 @@ class Region(AnchorHead):
 
     sections = ("region",)
     inert = ("absolute", "log", "sqrt", "mask_scale")
-    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "coords": "4", "background": "0", "classfix": "0"}
+    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "coords": "4", "background": "0"}
+    refused_in_training: ClassVar[Mapping[str, str]] = {**Layer.refused_in_training, "classfix": "0"}
 
     softmax: bool = False
     tree: Tree | None = None
@@ -49,6 +50,8 @@ class Region(AnchorHead):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if any(line.name == "classfix" and line.text.startswith("-") for line in self.untrainable):
+            raise self.fault("classfix=-1 changes the detections too, and is not supported", "classfix")
         if self.tree and len(self.tree.parents) != self.classes:
             raise self.fault(f"the tree has {len(self.tree.parents)} classes, but classes={self.classes}", "tree")
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdarknet import ops
+from jdarknet.formats.errors import DarknetError
 from jdarknet.layers.base import Scope, Shape
 from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.head import (
@@ -49,16 +50,16 @@ class Yolo(AnchorHead):
     truth_thresh: float = 1.0
     scale_x_y: float = key(default=1.0, only=ALEXEYAB)
     new_coords: bool = key(default=False, only=ALEXEYAB)
-    iou_loss: str = key(default="mse", choices=("mse", *_IOUS), only=ALEXEYAB)
+    iou_loss: str = key(default="mse", choices=("mse", *_IOUS), only=ALEXEYAB, training=True)
     iou_thresh: float = key(default=1.0, only=ALEXEYAB)
-    iou_thresh_kind: str = key(default="iou", choices=_IOUS, only=ALEXEYAB)
+    iou_thresh_kind: str = key(default="iou", choices=_IOUS, only=ALEXEYAB, training=True)
     iou_normalizer: float | None = key(default=None, only=ALEXEYAB)
     obj_normalizer: float = key(default=1.0, only=ALEXEYAB)
     cls_normalizer: float = key(default=1.0, only=ALEXEYAB)
     delta_normalizer: float = key(default=1.0, only=ALEXEYAB)
-    max_delta: float | None = key(default=None, low=0, only=ALEXEYAB)
+    max_delta: float | None = key(default=None, low=0, only=ALEXEYAB, training=True)
     objectness_smooth: bool = key(default=False, only=ALEXEYAB)
-    label_smooth_eps: float = key(default=0.0, low=0, high=1, only=ALEXEYAB)
+    label_smooth_eps: float = key(default=0.0, low=0, high=1, only=ALEXEYAB, training=True)
     focal_loss: bool = key(default=False, only=ALEXEYAB)
     counters_per_class: tuple[int, ...] | None = key(default=None, only=ALEXEYAB)
     show_details: bool = key(default=True, only=ALEXEYAB)
@@ -69,10 +70,15 @@ class Yolo(AnchorHead):
         super().__post_init__()
         if max(self.used) >= len(self.anchor_sizes):
             raise self.fault(f"mask names anchor {max(self.used)}, but num={self.num}", "mask")
+
+    def training_faults(self) -> list[DarknetError]:
+        faults = super().training_faults()
         if self.counters_per_class and len(self.counters_per_class) != self.classes:
-            raise self.fault(f"counters_per_class needs {self.classes} numbers, one a class", "counters_per_class")
+            message = f"counters_per_class needs {self.classes} numbers, one a class"
+            faults.append(self.fault(message, "counters_per_class"))
         if self.objectness_smooth and self.truth_thresh < 1:
-            raise self.fault("truth_thresh below 1 is not supported with objectness_smooth", "truth_thresh")
+            faults.append(self.fault("truth_thresh below 1 is not supported with objectness_smooth", "truth_thresh"))
+        return faults
 
     @property
     def used(self) -> list[int]:

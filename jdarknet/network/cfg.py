@@ -76,7 +76,7 @@ def cfg_text(net: Network) -> str:
         inert = (
             {name: text for name, (text, _) in spec.origin.options.items() if name in spec.inert} if spec.origin else {}
         )
-        return spec.given() | inert
+        return spec.given() | inert | {line.name: line.text for line in spec.untrainable}
 
     return format_cfg((spec.sections[0], options(spec)) for spec in (net.settings, *net.layers))
 

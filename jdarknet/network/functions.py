@@ -51,6 +51,7 @@ def loss(net: Network, params: Params, state: State, x: Array, truth: Array, key
     Example:
         (value, state), grads = jax.value_and_grad(jd.loss, argnums=1, has_aux=True)(net, params, state, x, truth, key)
     """
+    truth = None if truth is None else jax.numpy.asarray(truth)
     result = _walk(net, params, state, x, train=True, key=key, truth=truth)
     if truth is None:
         return jax.numpy.zeros(()), result.state

@@ -129,6 +129,9 @@ class Network:
         """Whether a layer is so frozen that it neither decays nor updates its statistics."""
         return not self.rules.frozen_layers_run and any(later.stopbackward == 1 for later in self.layers[index + 1 :])
 
+    def training_faults(self) -> list[str]:
+        return [str(fault) for spec in (self.settings, *self.layers) for fault in spec.training_faults()]
+
     def with_settings(self, **changes: Any) -> "Network":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 

@@ -72,6 +72,14 @@ def advance(seen: Array, images: int) -> Array:
     return namespace(seen).stack([seen[0] + (low < seen[1]).astype(np.uint32), low])
 
 
+def iterations_done(seen: Array, batch: int) -> Array:
+    """seen // batch as an int32, exactly, though JAX has no 64 bits by default."""
+    guess = jnp.minimum(approximately(seen) / batch, 2.0**31).astype(jnp.uint32)
+    rest = (seen[1] - guess * np.uint32(min(batch, 2**31))).astype(jnp.int32)  # small, so the wrapping cancels out
+    exact = guess + (rest // min(batch, 2**31 - 1)).astype(jnp.uint32)
+    return jnp.where(guess >> 31, 2**31 - 1, jnp.minimum(exact, 2**31 - 1)).astype(jnp.int32)
+
+
 def approximately(seen: Array) -> Array:
     """The count as a float32."""
     return seen[0].astype(np.float32) * 2.0**32 + seen[1].astype(np.float32)

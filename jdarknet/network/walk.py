@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdarknet import ops
-from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.network.graph import INPUT, Network, Node
 from jdarknet.network.variables import Params, State, advance, approximately
@@ -54,13 +54,20 @@ def walk(
     """Runs the layers in order. With `packed`, xnor layers work on bits; their weights must be NumPy arrays."""
     x, nodes = _checked_input(net, x)
     leading = x.shape[: 1 + net.is_recurrent]
+    _check_shapes(net, params, state)
+    if train:
+        raise_all(net.training_faults())
+    wanted = net.heads if layers is None else [range(len(nodes))[index] for index in layers]
+    if not x.size:
+        if train:
+            raise ValueError(f"cannot train on an empty batch, of shape {x.shape}")
+        return Pass(tuple(jnp.zeros((*leading, *nodes[i].shape), x.dtype) for i in wanted), state, carry or {}, None)
     if truth is not None and truth.shape[: len(leading)] != leading:
         raise ValueError(f"the truth has shape {truth.shape}, but the input's leading axes are {leading}")
     if net.is_recurrent:
         x, truth = jax.tree.map(lambda array: lax.collapse(array, 0, 2), (x, truth))
     if train:
         state = {**state, "seen": advance(state["seen"], x.shape[0])}
-    wanted = net.heads if layers is None else [range(len(nodes))[index] for index in layers]
     shared = Scope(
         params={},
         state={},
@@ -142,10 +149,21 @@ def _checked_input(net: Network, x: Array) -> tuple[Array, tuple[Node, ...]]:
     if len(shape) != len(expected) or shape[-1] != expected[-1]:
         layout = ["T"] * net.is_recurrent + ["B"] + ["H", "W"] * (len(expected) == 3) + [str(expected[-1])]
         raise ValueError(f"x must have shape [{', '.join(layout)}], not {x.shape}")
+    if len(expected) == 3 and jnp.issubdtype(x.dtype, jnp.integer) and x.dtype != jnp.uint8:
+        raise ValueError("pixels must be uint8, or floats in [0, 1]: other integers do not say which value is white")
     nodes = net.nodes if shape == expected else net.nodes_for(shape)
     if any(a.slots != b.slots for a, b in zip(nodes, net.nodes)):
         raise DarknetError(f"this network is not fully convolutional: it takes {expected}, not {shape}")
     return (x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(_wide(x))), nodes
+
+
+def _check_shapes(net: Network, params: Params, state: State) -> None:
+    """An array of another size could be broadcast or repeated, and give a result."""
+    for node in net.nodes:
+        for name, slot in node.slots.items():
+            array = (params if slot.trained else state).get(node.name, {}).get(name)
+            if array is not None and jnp.shape(array) != slot.shape:
+                raise ValueError(f"{node.name} {name} has shape {jnp.shape(array)}; the network needs {slot.shape}")
 
 
 def _thawed(net: Network, params: dict[str, Array], first_iteration: float, seen: Array) -> dict[str, Array]:

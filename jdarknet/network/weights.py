@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jdarknet.formats.errors import DarknetError, warn
+from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike
 from jdarknet.formats.packed import is_packed
-from jdarknet.formats.weights import Version, WeightsFile, read_weights, write_weights
+from jdarknet.formats.weights import Version, WeightsFile, open_weights, write_weights
 from jdarknet.layers.affine import ROLLING_BATCHES
 from jdarknet.layers.base import Slot
 from jdarknet.layers.dialect import dialect_of
 from jdarknet.network.cfg import Overrides, read_specs
+from jdarknet.network.damage import warn_of_damage, warn_of_zero_tail
 from jdarknet.network.graph import Network, Node, fork_of
 from jdarknet.network.packing import unpack
 from jdarknet.network.variables import Params, State, assemble, images_seen, init, lookup
@@ -31,8 +33,8 @@ def _file_axes(slot: Slot, version: Version) -> tuple[int, ...]:
 class _Reader:
     """Takes arrays from a file in order, as views."""
 
-    def __init__(self, file: WeightsFile) -> None:
-        self.floats, self.version = file.floats, file.version
+    def __init__(self, file: WeightsFile, count: int) -> None:
+        self.floats, self.version = file.read(count), file.version
 
     def take(self, slot: Slot) -> np.ndarray:
         if slot.role == "counter":
@@ -43,14 +45,24 @@ class _Reader:
 
 
 def _expected_size(net: Network, file: WeightsFile) -> int:
-    return file.version.header.size + 4 * net.floats
+    return file.start + 4 * net.floats
 
 
-def _misfit(net: Network, path: PathLike, file: WeightsFile) -> DarknetError:
+def _stored_size(slots: dict[str, Slot]) -> int:
+    return sum(slot.size for slot in slots.values() if slot.role != "counter")
+
+
+def _with_its_header(net: Network, file: WeightsFile) -> WeightsFile:
+    """With a 32-bit build's header, if only that lets the file end between two layers."""
+    narrow, ends = file.as_from_32_bits(), itertools.accumulate(_stored_size(node.slots) for node in net.nodes)
+    return narrow if narrow and narrow.floats in ends else file
+
+
+def _misfit(net: Network, file: WeightsFile) -> DarknetError:
     expected = _expected_size(net, file)
     cause = "cut short, a backbone, or" if file.size < expected else "too long, or"
     return DarknetError(
-        f"{path}: has {file.size:,} bytes ({file.floats.size:,} floats), but the cfg needs {expected:,} bytes "
+        f"{file.path}: has {file.size:,} bytes ({file.floats:,} floats), but the cfg needs {expected:,} bytes "
         f"({net.floats:,} floats): it is {cause} for another cfg"
     )
 
@@ -60,7 +72,7 @@ def network_for(cfg: PathLike, file: WeightsFile, dialect: str | None, overrides
     settings, layers = read_specs(cfg, overrides)
     implied = fork_of([settings, *layers]) or dialect_of(file.version)
     net = Network(settings, layers, dialect or implied.name)
-    if file.size != _expected_size(net, file):
+    if file.size != _expected_size(net, _with_its_header(net, file)):
         return Network(settings, layers, dialect or "")
     return dataclasses.replace(net, version=file.version) if net.rules == implied else net
 
@@ -70,15 +82,19 @@ def load_on_host(
 ) -> tuple[Network, Params, State]:
     """`load`, with NumPy arrays."""
     if is_packed(weights):
-        return unpack(cfg, weights, dialect, overrides)
-    file = read_weights(weights)
+        net, params, state = unpack(cfg, weights, dialect, overrides)
+        warn_of_damage(weights, net.nodes, params, state)
+        return net, params, state
+    file = open_weights(weights)
     net = network_for(cfg, file, dialect, overrides)
+    file = _with_its_header(net, file)
     if file.size != _expected_size(net, file):
-        raise _misfit(net, weights, file)
-    if not np.isfinite(file.floats).all():
-        warn(f"{weights}: holds numbers that are not finite, as a diverged run leaves")
-    reader = _Reader(file)
-    return net, *assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
+        raise _misfit(net, file)
+    reader = _Reader(file, net.floats)
+    floats, (params, state) = reader.floats, assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
+    if not warn_of_damage(weights, net.nodes, params, state):
+        warn_of_zero_tail(weights, floats)
+    return net, params, state
 
 
 def load(
@@ -128,8 +144,8 @@ def load_backbone(net: Network, weights: PathLike, key: Array, source: Network |
     """
     if is_packed(weights):
         raise DarknetError(f"{weights}: a packed file has lost the real weights, and cannot be trained further")
-    file = read_weights(weights)
-    found = _leading_layers(source or _as_written(net, file), weights, file)
+    file = _with_its_header(source or net, open_weights(weights))
+    found = _leading_layers(source or _as_written(net, file), file)
     filled = [
         index
         for index, (ours, theirs) in enumerate(zip(net.nodes, (source or net).nodes))
@@ -143,8 +159,9 @@ def load_backbone(net: Network, weights: PathLike, key: Array, source: Network |
     def value(node: Node, name: str, slot: Slot) -> Array:
         return found[node.name][name] if node.name in kept and name in found[node.name] else lookup(*fresh, node, name)
 
-    params, state = jax.device_put(assemble(net, value, 0 if source else file.seen))
-    return Backbone(params, state, filled)
+    params, state = assemble(net, value, 0 if source else file.seen)
+    warn_of_damage(weights, [net.nodes[index] for index in filled], params, state)
+    return Backbone(jax.device_put(params), jax.device_put(state), filled)
 
 
 def _as_written(net: Network, file: WeightsFile) -> Network:
@@ -161,17 +178,18 @@ def _shapes(node: Node) -> dict[str, tuple[int, ...]]:
     return {name: slot.shape for name, slot in node.slots.items()}
 
 
-def _leading_layers(net: Network, path: PathLike, file: WeightsFile) -> dict[str, dict[str, np.ndarray]]:
+def _leading_layers(net: Network, file: WeightsFile) -> dict[str, dict[str, np.ndarray]]:
     """The arrays of the layers that the file reaches. As in Darknet, what is not loaded takes no bytes."""
-    reader, found, skipped = _Reader(file), {}, False
+    reached, count, skipped = {}, 0, False
     for node in net.nodes:
         skip = _STATISTICS if node.layer.dontloadscales else ()
         slots = {} if node.layer.dontload else {name: slot for name, slot in node.slots.items() if name not in skip}
         skipped |= slots != node.slots
-        if slots and sum(slot.size for slot in slots.values() if slot.role != "counter") > reader.floats.size:
+        if count + _stored_size(slots) > file.floats:
             break
         if slots:
-            found[node.name] = {name: reader.take(slot) for name, slot in slots.items()}
-    if not found or (file.size - file.version.header.size) % 4 or (reader.floats.size and not skipped):
-        raise DarknetError(f"{_misfit(net, path, file)}. To keep the layers that fit, name its cfg with -weights_cfg")
-    return found
+            reached[node.name], count = slots, count + _stored_size(slots)
+    if not reached or (file.size - file.start) % 4 or (count < file.floats and not skipped):
+        raise DarknetError(f"{_misfit(net, file)}. To keep the layers that fit, name its cfg with -weights_cfg")
+    reader = _Reader(file, count)
+    return {layer: {name: reader.take(slot) for name, slot in slots.items()} for layer, slots in reached.items()}

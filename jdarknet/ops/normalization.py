@@ -13,7 +13,6 @@ from jdarknet.ops.channels import channel_sum, per_channel, sums_in_one_pass
 EPSILON = 1e-5
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
 def batch_norm(x: Array, scales: Array, biases: Array, activation: str = "linear") -> tuple[Array, Array, Array]:
     """Normalises each channel over the N values of all other axes: y = γ(x-μ)/√(v+ε) + bias, with v = Σ(x-μ)²/(N-1).
 
@@ -27,6 +26,15 @@ def batch_norm(x: Array, scales: Array, biases: Array, activation: str = "linear
     Returns:
         y, and the mean and variance in float32, which carry no gradient.
     """
+    if not jnp.shape(scales) == jnp.shape(biases) == jnp.shape(x)[-1:]:
+        shapes = f"{jnp.shape(scales)} and {jnp.shape(biases)}"
+        raise ValueError(f"x of shape {jnp.shape(x)} needs a scale and a bias for each channel, not shapes {shapes}")
+    return widened_batch_norm(x, scales, biases, activation)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def widened_batch_norm(x: Array, scales: Array, biases: Array, activation: str) -> tuple[Array, Array, Array]:
+    """`batch_norm` of an array whose last axis may hold several positions side by side."""
     return _forward(x, scales, biases, activation)[0]
 
 
@@ -68,7 +76,7 @@ def _backward(activation: str, residuals: tuple, cotangents: tuple[Array, Array,
     return (dx * per_channel(scales * inverse, dy)).astype(x.dtype), moment * inverse, dbiases
 
 
-batch_norm.defvjp(_forward, _backward)
+widened_batch_norm.defvjp(_forward, _backward)
 
 
 def local_response_norm(x: Array, size: int, alpha: float, beta: float, kappa: float) -> Array:

@@ -35,6 +35,8 @@ def nms(
     """
     boxes, order = np.asarray(boxes, np.float32), np.argsort(-np.asarray(scores), kind="stable")
     classes = np.zeros(len(boxes), int) if classes is None else np.asarray(classes)
+    if not len(boxes) == len(order) == len(classes):
+        raise ValueError(f"there are {len(boxes)} boxes, {len(order)} scores and {len(classes)} classes")
     queue = order[np.argsort(classes[order], kind="stable")]
     stays = np.zeros(len(boxes), bool)
 

@@ -60,5 +60,5 @@ def classifier(
 
 def ranks(net: Network, params: Params, state: State, data: ClassificationSet) -> Iterator[int]:
     """For each image, the place of its true class among the predictions, from 0. Both forks crop to validate."""
-    for scores, label in zip(classifier(net, params, state, "crop").each(data.images), data.classes):
+    for scores, label in zip(classifier(net, params, state, "crop").each(list(data.images)), data.classes):
         yield int((~(scores[:label] < scores[label])).sum() + (~(scores[label + 1 :] <= scores[label])).sum())

@@ -1,20 +1,23 @@
 """Finding objects in images."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.data.images import Fitted
+from jdarknet.data.resizing import Fitted
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.tree import ClassMap
 from jdarknet.layers.head import Decoding, DetectionHead
+from jdarknet.network.functions import stream
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import inference
 from jdarknet.network.variables import Params, State
+from jdarknet.network.walk import Carry
 from jdarknet.ops.arrays import Array
 from jdarknet.tasks.pipeline import Pipeline
 
@@ -118,4 +121,13 @@ def detector(
         return Detections(in_pixels(boxes[kept], size), scores[kept], classes[kept], size)
 
     function = decoder(net, inference(net, params, state), thresh, hier, class_map)
-    return Pipeline(net, function, "letterbox" if letter_box or net.settings.letter_box else "stretch", finish)
+    mode: Literal["letterbox", "stretch"] = "letterbox" if letter_box or net.settings.letter_box else "stretch"
+    if not net.is_recurrent:
+        return Pipeline(net, function, mode, finish)
+
+    @jax.jit
+    def step(params: Params, state: State, x: Array, carry: Carry | None) -> tuple[tuple[Array, Array], Carry]:
+        outputs, carry = stream(net, params, state, x[None], carry)
+        return decoder(net, lambda _: outputs, thresh, hier, class_map)(x), carry
+
+    return Pipeline(net, function, mode, finish, functools.partial(step, *jax.tree.map(jnp.array, (params, state))))

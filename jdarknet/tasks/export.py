@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.data.images import resize
+from jdarknet.data.resizing import resize
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
 from jdarknet.layers.base import Shape

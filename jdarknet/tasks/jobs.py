@@ -1,6 +1,7 @@
 """Training jobs for each kind of network, checked before the first step."""
 
 import math
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -70,7 +71,7 @@ def network_problems(net: Network) -> list[str]:
         problems.append(settings.fault("contrastive=1 makes pairs, so batch/subdivisions must be even", "batch"))
     if net.class_tree and (settings.mosaic or settings.mixup or settings.cutmix or settings.label_smooth_eps):
         problems.append(settings.fault("a softmax tree cannot be trained on mixed or smoothed labels"))
-    return [str(problem) for problem in problems]
+    return net.training_faults() + [str(problem) for problem in problems]
 
 
 def _every(net: Network, images: int, options: Options) -> int:
@@ -98,7 +99,8 @@ def detector_job(net: Network, data: DataFile, options: Options) -> Job:
 
     def read(split: str) -> DetectionSet | None:
         return _attempt(
-            problems, lambda: read_detection_set(data.file(split), data.path.parent, names, problems, decode=True)
+            problems,
+            lambda: read_detection_set(data.file(split), data.bases, names, problems, split=split, decode=True),
         )
 
     sets = [read(split) for split in _splits(data, options)]
@@ -107,19 +109,28 @@ def detector_job(net: Network, data: DataFile, options: Options) -> Job:
             problems.append(
                 str(head.fault(f"max={head.max} is fewer than the {len(sample.boxes)} boxes of {sample.path}", "max"))
             )
-    raise_all(list(dict.fromkeys(problems)))
+    raise_all(problems)
     train, valid = sets[0], sets[-1]
     assert train and valid
+    samples = [sample for sample in train.samples if len(sample.boxes) or not len(sample.crowds)]
+    if crowded := len(train.samples) - len(samples):
+        warn(f"{train.source}: {crowded} image(s) have only crowd boxes, and are left out, as they are no background")
+    if not samples:
+        raise DarknetError(f"{train.source}: leaves no image to train on")
     present = np.unique(np.concatenate([sample.boxes[:, 0] for sample in train.samples])).astype(int)
     if absent := [names[index] for index in np.setdiff1d(range(classes), present)]:
         warn(f"{train.source}: {len(absent)} class(es) have no box to learn from: {', '.join(absent[:10])}")
 
     def score(params: Params, state: State) -> float:
-        found = detector(net, params, state, metrics.MAP_THRESH, class_map=head.map)([s.path for s in valid.samples])
-        return metrics.evaluate(found, valid.samples, classes).mean
+        detect = detector(net, params, state, metrics.MAP_THRESH, class_map=head.map)
+        return metrics.evaluate(detect.each([sample.path for sample in valid.samples]), valid.samples, classes).mean
 
-    evaluation = Evaluation("mAP@0.50", score, _every(net, len(train.samples), options)) if options.evaluate else None
-    return Job(lambda seed: DetectorBatches(net, train.samples, seed, options.cache_bytes), evaluation)
+    return Job(
+        lambda seed: DetectorBatches(net, samples, seed, options.cache_bytes),
+        Evaluation("mAP@0.50", score, _every(net, len(samples), options), valid.checksum) if options.evaluate else None,
+        train.checksum,
+        [*data.files(), *(sample.path for sample in train.samples + valid.samples)],
+    )
 
 
 def classifier_job(net: Network, data: DataFile, options: Options) -> Job:
@@ -127,7 +138,7 @@ def classifier_job(net: Network, data: DataFile, options: Options) -> Job:
     if len(net.settings.input_shape) != 3:
         problems.append(str(net.settings.fault("a classifier of images needs width, height and channels")))
     sets = [
-        read_classification_set(data.file(split), data.path.parent, labels, problems, decode=True)
+        read_classification_set(data.file(split), data.bases, labels, problems, split=split, decode=True)
         for split in _splits(data, options)
     ]
     raise_all(problems)
@@ -135,10 +146,13 @@ def classifier_job(net: Network, data: DataFile, options: Options) -> Job:
     def score(params: Params, state: State) -> float:
         return float(np.mean([rank == 0 for rank in classify.ranks(net, params, state, sets[-1])]))
 
-    evaluation = (
-        Evaluation("top-1 accuracy", score, _every(net, len(sets[0].images), options)) if options.evaluate else None
+    evaluation = Evaluation("top-1 accuracy", score, _every(net, len(sets[0].images), options), sets[-1].checksum)
+    return Job(
+        lambda seed: ClassifierBatches(net, sets[0], seed, options.cache_bytes),
+        evaluation if options.evaluate else None,
+        sets[0].checksum,
+        [*data.files(), *(image for each in sets for image in each.images if isinstance(image, Path))],
     )
-    return Job(lambda seed: ClassifierBatches(net, sets[0], seed, options.cache_bytes), evaluation)
 
 
 def text_job(net: Network, path: Path, holdout: float) -> Job:
@@ -153,5 +167,7 @@ def text_job(net: Network, path: Path, holdout: float) -> Job:
         return text.bits_per_character(net, params, state, valid)
 
     every = max(net.settings.max_batches // 5, SAVE_EVERY)
-    evaluation = Evaluation("bits a character", score, every, higher_is_better=False) if holdout else None
-    return Job(lambda seed: TextBatches(net, train, seed), evaluation)
+    evaluation = Evaluation("bits a character", score, every, zlib.crc32(valid.data), higher_is_better=False)
+    return Job(
+        lambda seed: TextBatches(net, train, seed), evaluation if holdout else None, zlib.crc32(train.data), [path]
+    )

@@ -1,19 +1,19 @@
 """Mean average precision, as Darknet's `detector map` and as COCO compute it."""
 
-import contextlib
-import gc
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.data.detection_set import DetectionSet, Sample
-from jdarknet.tasks.detect import Detections, in_pixels
-from jdarknet.tasks.results import coco_rows
+from jdarknet.data.detection_set import Sample
+from jdarknet.tasks.detect import Detections
+from jdarknet.tasks.ranking import HIT, IGNORED, MISS, Ranking
+from jdarknet.tasks.results import corners
 
 MAP_THRESH = 0.005
+_COCO_OVERLAPS, _COCO_RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+_COCO_DETECTIONS = 100  # of each class in an image
 
 
 class Evaluation(NamedTuple):
@@ -24,6 +24,8 @@ class Evaluation(NamedTuple):
     false_positives: np.ndarray
     truths: np.ndarray
     overlap: float  # the mean IoU of those detections, a false one counting 0
+    detections: int  # in all
+    coco: float | None  # AP at IoU 0.50:0.95, if it was asked for
 
     @property
     def mean(self) -> float:
@@ -33,24 +35,70 @@ class Evaluation(NamedTuple):
 def _matched_overlaps(found: Detections, truth: np.ndarray, iou_thresh: float) -> np.ndarray:
     """Each detection's IoU with its truth, or 0. It claims the one it overlaps most, and the best claim wins."""
     matched = np.zeros(len(found.scores))
-    if len(truth):
-        iou = ops.box_iou(found.relative[:, None], truth[None, :, 1:]) * (found.classes[:, None] == truth[:, 0])
+    rows = np.flatnonzero(np.isin(found.classes, truth[:, 0]))
+    if len(rows):
+        same_class = found.classes[rows, None] == truth[:, 0]
+        iou = ops.box_iou(_taken(found, rows).relative[:, None], truth[None, :, 1:]) * same_class
         claimants = np.flatnonzero(iou.max(1) > iou_thresh)
         winners = claimants[np.unique(iou[claimants].argmax(1), return_index=True)[1]]
-        matched[winners] = iou[winners].max(1)
+        matched[rows[winners]] = iou[winners].max(1)
     return matched
 
 
-def average_precision(hits: np.ndarray, truths: int, points: int = 0) -> float:
-    """For detections in order of score: the area under the precision envelope, or its mean at `points` recalls."""
+def _taken(found: Detections, rows: np.ndarray) -> Detections:
+    return Detections(found.boxes[rows], found.scores[rows], found.classes[rows], found.image_size)
+
+
+def _best_of_each_class(found: Detections, count: int) -> Detections:
+    order = np.argsort(found.classes, kind="stable")
+    places = np.arange(len(order)) - np.searchsorted(found.classes[order], found.classes[order])
+    return _taken(found, order[places < count])
+
+
+def _coco_outcomes(found: Detections, sample: Sample) -> np.ndarray:
+    """[detections, thresholds]. In order of score, each takes the free truth that it overlaps most. One that finds
+    none is ignored if enough of it lies in a crowd."""
+    outcomes = np.full((len(found.scores), len(_COCO_OVERLAPS)), MISS, np.int8)
+    truths = np.vstack([sample.boxes, sample.crowds]).astype(float)
+    rows = np.flatnonzero(np.isin(found.classes, truths[:, 0]))
+    ours = (corners(found)[rows] / (found.image_size[::-1] * 2))[:, None]
+    low, high = truths[:, 1:3] - truths[:, 3:] / 2, truths[:, 1:3] + truths[:, 3:] / 2
+    shared = (np.minimum(ours[..., 2:], high) - np.maximum(ours[..., :2], low)).clip(0).prod(2)
+    shared *= found.classes[rows, None] == truths[:, 0]
+    areas, count = (ours[..., 2:] - ours[..., :2]).prod(2), len(sample.boxes)
+    in_crowd = (shared[:, count:] / np.maximum(areas, 1e-30)).max(1, initial=0)
+    outcomes[rows] = np.where(in_crowd[:, None] >= _COCO_OVERLAPS, IGNORED, MISS)
+
+    iou = (shared / (areas + truths[:, 3:].prod(1) - shared))[:, :count]
+    free = np.ones((len(_COCO_OVERLAPS), count), bool)
+    for index in np.flatnonzero(iou.max(1, initial=0) >= _COCO_OVERLAPS[0]):
+        offers = iou[index] * free
+        hits = offers.max(1) >= _COCO_OVERLAPS
+        free[hits, offers.argmax(1)[hits]] = False
+        outcomes[rows[index], hits] = HIT
+    return outcomes
+
+
+def average_precision(precisions: np.ndarray, truths: int, recalls: np.ndarray | None = None) -> float:
+    """From the precision at each hit: the area under its envelope, or the envelope's mean at the given recalls."""
     if not truths:
         return 0.0
-    found = hits.cumsum()
-    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
-    if not points:
-        return float(envelope[hits].sum() / truths)
-    reached = np.searchsorted(found / truths, np.arange(points) / max(points - 1, 1))
+    envelope = np.maximum.accumulate(precisions[::-1])[::-1]
+    if recalls is None:
+        return float(envelope.sum() / truths)
+    reached = np.searchsorted(np.arange(1, len(envelope) + 1) / truths, recalls)
     return float(np.append(envelope, 0)[reached].mean())
+
+
+def _coco_mean(ranking: Ranking, truths: np.ndarray) -> float:
+    """Over the thresholds, and the classes that have a truth."""
+    values = [
+        average_precision(precisions, count, _COCO_RECALLS)
+        for by_class in ranking.precisions(len(truths))
+        for precisions, count in zip(by_class, truths)
+        if count
+    ]
+    return float(np.mean(values)) if values else 0.0
 
 
 def evaluate(
@@ -60,63 +108,31 @@ def evaluate(
     iou_thresh: float = 0.5,
     thresh: float = 0.25,
     points: int = 0,
+    coco: bool = False,
 ) -> Evaluation:
-    """A class with no truth has an average precision of 0, as in Darknet."""
-    columns = [(_matched_overlaps(d, s.boxes, iou_thresh), d.scores, d.classes) for d, s in zip(detections, samples)]
-    overlaps, scores, kinds = map(np.concatenate, zip(*columns))
+    """Takes the detections one image at a time. A class with no truth has an average precision of 0, as in Darknet."""
     truths = np.bincount(np.concatenate([sample.boxes[:, 0] for sample in samples]).astype(int), minlength=classes)
-    hits, confident = overlaps > 0, scores > thresh
-    by_class = np.split(hits[np.lexsort((-scores, kinds))], np.bincount(kinds, minlength=classes).cumsum()[:-1])
-    return Evaluation(
-        np.array([average_precision(ranked, count, points) for ranked, count in zip(by_class, truths)]),
-        np.bincount(kinds[hits & confident], minlength=classes),
-        np.bincount(kinds[~hits & confident], minlength=classes),
-        truths,
-        float(overlaps[confident].sum() / max(confident.sum(), 1)),
-    )
-
-
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Python would search the growing heap of small dicts for cycles again and again, for half of the time."""
-    with contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            gc.disable()
-            stack.callback(gc.enable)
-        yield
-
-
-@_without_collecting()
-def coco_average_precision(detections: Sequence[Detections], data: DetectionSet, classes: int) -> float:
-    """AP at IoU 0.50:0.95. A COCO file is used as it is, with its crowd regions."""
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    if data.category_ids:
-        ids, categories = [sample.id for sample in data.samples], data.category_ids
-        truths = json.loads(data.source.read_bytes()).get("annotations", [])
-    else:
-        ids, categories = list(range(len(data.samples))), list(range(classes))
-        truths = [
-            {"image_id": id_, "category_id": int(kind), "bbox": box}
-            for id_, sample, found in zip(ids, data.samples, detections)
-            for kind, box in zip(sample.boxes[:, 0], in_pixels(sample.boxes[:, 1:], found.image_size).tolist())
-        ]
-    rows = [row for found, id_ in zip(detections, ids) for row in coco_rows(found, id_, categories)]
-    if not rows or not truths:
-        return 0.0
-    numbers = {id_: number for number, id_ in enumerate(ids)}  # the library takes whole numbers only
-
-    def indexed(entries: list[dict]) -> COCO:
-        entries = [entry for entry in entries if entry["image_id"] in numbers]
-        for number, entry in enumerate(entries, 1):
-            entry.update(id=number, image_id=numbers[entry["image_id"]], area=1)  # sizes are not told apart
-        images = [{"id": number} for number in numbers.values()]
-        return COCO({"images": images, "categories": [{"id": id_} for id_ in categories], "annotations": entries})
-
-    evaluator = COCOeval_faster(indexed(truths), indexed(rows), "bbox")
-    evaluator.params.areaRng, evaluator.params.areaRngLbl = evaluator.params.areaRng[:1], ["all"]
-    evaluator.params.maxDets = [100]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    precision = evaluator.eval["precision"]
-    return float(precision[precision >= 0].mean())
+    true_positives, false_positives = np.zeros((2, classes), int)
+    overlap, count = 0.0, 0
+    with Ranking() as ranking, Ranking() as coco_ranking:
+        for found, sample in zip(detections, samples):
+            overlaps = _matched_overlaps(found, sample.boxes, iou_thresh)
+            hits, confident = overlaps > 0, found.scores > thresh
+            true_positives += np.bincount(found.classes[hits & confident], minlength=classes)
+            false_positives += np.bincount(found.classes[~hits & confident], minlength=classes)
+            overlap, count = overlap + overlaps[confident].sum(), count + len(hits)
+            ranking.add(found.classes, found.scores, np.where(hits, HIT, MISS)[:, None])
+            if coco:
+                best = _best_of_each_class(found, _COCO_DETECTIONS)
+                coco_ranking.add(best.classes, best.scores, _coco_outcomes(best, sample))
+        recalls = np.arange(points) / max(points - 1, 1) if points else None
+        (by_class,) = ranking.precisions(classes)
+        return Evaluation(
+            np.array([average_precision(each, total, recalls) for each, total in zip(by_class, truths)]),
+            true_positives,
+            false_positives,
+            truths,
+            float(overlap / max((true_positives + false_positives).sum(), 1)),
+            count,
+            _coco_mean(coco_ranking, truths) if coco else None,
+        )

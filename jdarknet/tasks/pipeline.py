@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from jax import lax
 
-from jdarknet.data.images import Fitted, ImageLike, fit, read_image
+from jdarknet.data.images import ImageLike, read_image
 from jdarknet.data.parallel import ordered_map, workers
+from jdarknet.data.resizing import Fitted, fit
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import may_fuse, slice_size, specialize
@@ -40,10 +41,12 @@ class Pipeline(Generic[Result]):
         function: Callable[[Array], Any],
         mode: Literal["stretch", "letterbox", "crop"],
         finish: Callable[[Any, Fitted, tuple[int, ...]], Result],
+        step: Callable[[Array, Any], tuple[Any, Any]] | None = None,
     ) -> None:
+        """`step` is `function` for a recurrent network: it also takes the carry, and returns the next one."""
         if len(net.settings.input_shape) != 3:
             raise DarknetError("this network takes a flat input, not images")
-        self._shape, self._mode, self._finish = net.settings.input_shape, mode, finish
+        self._shape, self._mode, self._finish, self._step = net.settings.input_shape, mode, finish, step
         self._slice, self._run = slice_size(net), specialize(function, may_fuse(net))
         # A long job gives each thread several slices a call.
         images = min(how_many_fit(net.flops + 1, _CALL_FLOPS), 8, _IMAGES_AT_WORK // workers()) if on_cpu() else 1
@@ -60,8 +63,19 @@ class Pipeline(Generic[Result]):
         """Results one by one, in constant memory. `eager` never waits for more images to fill a batch."""
         return map(_raised, self.attempts(images, eager))
 
+    def follow(self, frames: Iterable[ImageLike], eager: bool = False) -> Iterator[Result]:
+        """Like `each`, for the frames of one video: a recurrent network carries its state from each to the next."""
+        if self._step is None:
+            yield from self.each(frames, eager)
+            return
+        carry = None
+        for fitted, size in ordered_map(self._prepare, _as_many(frames)):
+            outputs, carry = self._step(fitted.pixels[None], carry)
+            yield self._finish(jax.tree.map(lambda y: np.asarray(y)[0], outputs), fitted, size)
+
     def attempts(self, images: Iterable[ImageLike], eager: bool = False) -> Iterator[Result | DarknetError]:
         """Like `each`, but an image that cannot be read yields its error, and the rest go on."""
+        images = _as_many(images)
         count = len(images) if isinstance(images, Sequence) else math.inf
         if eager:
             size, run = 1, self._run
@@ -73,13 +87,16 @@ class Pipeline(Generic[Result]):
         batches = iter(lambda: list(itertools.islice(stream, size)), [])
         return itertools.chain.from_iterable(ordered_map(lambda batch: self._process(batch, size, run), batches))
 
+    def _prepare(self, source: ImageLike) -> tuple[Fitted, tuple[int, ...]]:
+        image = read_image(source, self._shape[2])
+        return fit(image, self._shape, self._mode), image.shape[:2]
+
     def _process(self, sources: list[ImageLike], size: int, run: Callable) -> list[Result | DarknetError]:
         results: list[Any] = [None] * len(sources)
         ready: dict[int, tuple[Fitted, tuple[int, ...]]] = {}
         for index, source in enumerate(sources):
             try:
-                image = read_image(source, self._shape[2])
-                ready[index] = fit(image, self._shape, self._mode), image.shape[:2]
+                ready[index] = self._prepare(source)
             except DarknetError as error:
                 results[index] = error
         if ready:
@@ -88,6 +105,13 @@ class Pipeline(Generic[Result]):
             for index, row in zip(ready, zip(*outputs)):
                 results[index] = self._finish(jax.tree.unflatten(tree, row), *ready[index])
         return results
+
+
+def _as_many(images: Any) -> Iterable[ImageLike]:
+    """One path or one array is iterable too, but by letters or rows. [N, H, W] is a stack of grey images."""
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    is_one = isinstance(images, str | os.PathLike) or len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+    return [images] if is_one else images
 
 
 def _raised(result: Result | DarknetError) -> Result:

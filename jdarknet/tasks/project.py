@@ -1,25 +1,27 @@
 """From a folder of labelled images to the files that training needs."""
 
-import contextlib
 import json
-import random
+import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jdarknet.data.detection_set import DetectionSet, Sample, label_file, read_detection_set
-from jdarknet.data.images import images_under
-from jdarknet.formats.datafile import quoted, read_names
-from jdarknet.formats.errors import DarknetError, raise_all, warn
-from jdarknet.formats.files import locate, write_text
-from jdarknet.formats.labels import read_coco, read_darknet_labels, read_voc_objects
+from jdarknet.data.detection_set import Sample, detection_set, image_ids
+from jdarknet.data.images import read_header
+from jdarknet.data.layout.classes import find_names
+from jdarknet.data.layout.sources import gather_labels
+from jdarknet.data.layout.splits import held_out
+from jdarknet.data.layout.survey import Survey, survey
+from jdarknet.formats.datafile import quoted
+from jdarknet.formats.errors import DarknetError, raise_all
+from jdarknet.formats.files import write_text
+from jdarknet.formats.paths import Bases
 from jdarknet.network.cfg import save_cfg
 from jdarknet.network.graph import Network
 from jdarknet.tasks.adapt import adapt
+from jdarknet.tasks.detect import in_pixels
 
 BASES = {path.stem: path for path in sorted((Path(__file__).parent / "bases").glob("*.cfg"))}
-_HELD_OUT, _MOST_HELD_OUT = 0.2, 2000
-_VALID = ("valid", "val", "validation")
 
 
 class Project(NamedTuple):
@@ -30,101 +32,86 @@ class Project(NamedTuple):
     valid: list[Sample]
 
 
-def _coco_file(folder: Path, images: list[Path]) -> Path | None:
-    """The annotations, for a folder whose images have no label files."""
-    if any(map(label_file, images)):
-        return None
-    found = sorted([*folder.glob("*.json"), *folder.glob("annotations/*.json")])
-    if len(found) != 1:
-        cause = f"{len(found)} JSON files; name them as train and valid in a .data file" if found else "no labels"
-        raise DarknetError(f"{folder}: has {cause}. Labels are Darknet .txt, VOC .xml, or one COCO .json")
-    return found[0]
+class Opened(NamedTuple):
+    names: list[str]
+    train: list[Sample]
+    valid: list[Sample]
+    category_ids: list[Any] | None  # if its labels are in annotation files, and not in a file for each image
 
 
-def _find_names(folder: Path, images: list[Path], coco: Path | None) -> list[str]:
-    files = [
-        path for pattern in ("*.names", "classes.txt", "_darknet.labels") for path in sorted(folder.rglob(pattern))
-    ]
-    if coco:
-        return read_coco(coco).names
-    if len(lists := {tuple(read_names(path)) for path in files}) > 1:
-        raise DarknetError(f"{' and '.join(map(str, files))} name different classes; choose one with -names")
-    if lists:
-        return list(lists.pop())
-    voc, highest = set(), 0
-    for path in filter(None, map(label_file, images)):
-        with contextlib.suppress(DarknetError):  # reading the set reports it
-            if path.suffix == ".xml":
-                voc |= {name for name, _ in read_voc_objects(path)}
-            else:
-                highest = max([highest, *(int(row[0]) for _, row in read_darknet_labels(path, []) if row[0] < 10_000)])
-    if not voc:
-        warn(f"{folder} has no .names or classes.txt, so the classes are numbered; edit the names file that is written")
-    return sorted(voc) or [f"class{index}" for index in range(highest + 1)]
+def name_of(source: Path) -> str:
+    """What the project of a folder, or of a file in it, is called."""
+    return (source if source.is_dir() else source.parent).resolve().name or "project"
 
 
-def _members(folder: Path, samples: list[Sample], names: tuple[str, ...]) -> set[Path]:
-    """The images that the folder itself puts in a split, by a list such as valid.txt or a subfolder such as valid/."""
-    if listed := next((path for name in names if (path := folder / f"{name}.txt").is_file()), None):
-        return {locate(line, folder).resolve() for line in read_names(listed)}
-    inside = (sample.path for sample in samples if sample.path.is_relative_to(folder))
-    return {path.resolve() for path in inside if set(names) & set(path.relative_to(folder).parts)}
-
-
-def _split(folder: Path, samples: list[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
-    paths = [sample.path.resolve() for sample in samples]
-    training = _members(folder, samples, ("train",)) or set(paths) - _members(folder, samples, ("test",))
-    if not (held := _members(folder, samples, _VALID)):
-        count = min(max(round(_HELD_OUT * len(training)), 1), _MOST_HELD_OUT, len(training))
-        held = set(random.Random(seed).sample(sorted(training), count))
-    train, valid = (
-        [sample for sample, path in zip(samples, paths) if path in part] for part in (training - held, held)
-    )
-    if not train or not valid:
-        raise DarknetError(f"{folder}: {len(samples)} image(s) leave none to {'validate' if train else 'train'} on")
-    if rest := len(samples) - len(train) - len(valid):
-        warn(f"{folder}: {rest} image(s) are outside its own training and validation splits, and are left out")
-    return train, valid
-
-
-def _write_split(path: Path, samples: list[Sample], data: DetectionSet) -> None:
-    paths = {sample.id: str(sample.path.absolute()) for sample in samples}
-    if data.category_ids is None:
-        write_text(path, "".join(f"{sample.path.absolute()}\n" for sample in samples))
-        return
-    document = json.loads(data.source.read_bytes())
-    document["images"] = [
-        image | {"file_name": paths[image["id"]]} for image in document["images"] if image["id"] in paths
-    ]
-    document["annotations"] = [entry for entry in document["annotations"] if entry["image_id"] in paths]
-    write_text(path, json.dumps(document))
-
-
-def create(folder: Path, base: Network, out: Path, names: list[str] | None = None, seed: int = 0) -> Project:
-    """Writes the split, a .names, a .data and a cfg into `out`, and overwrites nothing."""
-    if not (images := images_under(folder)):
-        raise DarknetError(f"{folder}: is not a folder with images in it")
-    coco, stem = _coco_file(folder, images), folder.resolve().name
-    suffixes = {"names": f"{stem}.names", "data": f"{stem}.data", "cfg": f"{stem}.cfg"}
-    suffixes |= {split: f"{split}.{'json' if coco else 'txt'}" for split in ("train", "valid")}
-    files = {role: out / name for role, name in suffixes.items()}
-    if existing := [str(path) for path in files.values() if path.exists()]:
-        raise DarknetError(f"{', '.join(existing)} already there; choose another folder with -out")
-    names = names or _find_names(folder, images, coco)
-    problems = [
-        f"{str(path)!a}: its name is not UTF-8; rename it" for path in images if re.search("[\udc80-\udcff]", str(path))
-    ]
-    data = read_detection_set(coco or folder, folder, names, problems, decode=True)
+def open_set(source: Path, names: list[str] | None = None, seed: int = 0) -> Opened:
+    """Checks every image and label. The set's own split is kept; without one, some images are held out."""
+    if not source.exists():
+        raise DarknetError(f"{source}: No such folder")
+    problems: list[str] = []
+    found = survey(source, Bases(), problems)
     raise_all(problems)
-    train, valid = _split(folder, data.samples, seed)
-    net = adapt(base, train, len(names))
-    _write_split(files["train"], train, data)
-    _write_split(files["valid"], valid, data)
-    write_text(files["names"], "".join(f"{name}\n" for name in names))
-    entries = {role: files[role] for role in ("train", "valid", "names")} | {"backup": out / "backup"}
-    write_text(
-        files["data"],
-        f"classes = {len(names)}\n" + "".join(f"{key} = {quoted(path.absolute())}\n" for key, path in entries.items()),
+    train, valid = found.divided()
+    sources = gather_labels(found, train + valid, problems)
+    names = names or find_names(found, [labels for each in sources.values() for labels in each])
+    for path in sources:
+        if re.search("[\r\n\udc80-\udcff]", str(path)):
+            problems.append(f"{str(path)!a}: its name is not one line of UTF-8; rename it")
+    data = detection_set(found, train + valid, sources, names, problems, decode=True)
+    raise_all(problems)
+    held = {entry.path for entry in valid} & sources.keys() or held_out(source, list(sources), seed)
+    annotation_files = {each.path for each in found.annotations}
+    needs_them = any(each and each[0].path in annotation_files for each in sources.values())
+    return Opened(
+        names,
+        _with_given_ids(found, [sample for sample in data.samples if sample.path not in held]),
+        _with_given_ids(found, [sample for sample in data.samples if sample.path in held]),
+        data.category_ids if needs_them else None,
     )
-    save_cfg(net, files["cfg"])
-    return Project(files["data"], files["cfg"], names, train, valid)
+
+
+def _with_given_ids(found: Survey, samples: list[Sample]) -> list[Sample]:
+    """The files of two splits may number their images alike."""
+    ids = image_ids(found, [sample.path for sample in samples])
+    return [sample._replace(id=id_) for sample, id_ in zip(samples, ids)]
+
+
+def _coco(samples: list[Sample], paths: list[str], opened: Opened) -> dict[str, Any]:
+    assert opened.category_ids
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for sample, path in zip(samples, paths):
+        width, height = read_header(sample.path).size
+        images.append({"id": sample.id, "file_name": path, "width": width, "height": height})
+        for crowd, rows in enumerate((sample.boxes, sample.crowds)):
+            for kind, box in zip(rows[:, 0], in_pixels(rows[:, 1:].astype(float), (height, width)).round(3).tolist()):
+                identity = {"id": len(annotations) + 1, "image_id": sample.id}
+                shape = {"bbox": box, "area": round(box[2] * box[3], 3), "iscrowd": crowd}
+                annotations.append(identity | {"category_id": opened.category_ids[int(kind)]} | shape)
+    categories = [{"id": id_, "name": name} for id_, name in zip(opened.category_ids, opened.names)]
+    return {"images": images, "annotations": annotations, "categories": categories}
+
+
+def _split_text(samples: list[Sample], opened: Opened, out: Path) -> str:
+    """A list or a COCO file, whose paths start from the project."""
+    folders = {folder: os.path.relpath(folder.resolve(), out) for folder in {s.path.parent for s in samples}}
+    paths = [Path(folders[sample.path.parent], sample.path.name).as_posix() for sample in samples]
+    return json.dumps(_coco(samples, paths, opened)) if opened.category_ids else "".join(f"{p}\n" for p in paths)
+
+
+def create(source: Path, base: Network, out: Path, names: list[str] | None = None, seed: int = 0) -> Project:
+    """Writes the split, a .names, a .data and a cfg into `out`, and overwrites nothing."""
+    opened, stem, origin = open_set(source, names, seed), name_of(source), out.resolve()
+    suffix = "json" if opened.category_ids else "txt"
+    files = {"train": f"train.{suffix}", "valid": f"valid.{suffix}", "names": f"{stem}.names"}
+    data, cfg = out / f"{stem}.data", out / f"{stem}.cfg"
+    if existing := [str(path) for path in (*(out / name for name in files.values()), data, cfg) if path.exists()]:
+        raise DarknetError(f"{', '.join(existing)} already there; choose another folder with -out")
+    net = adapt(base, opened.train, len(opened.names))
+    write_text(out / files["train"], _split_text(opened.train, opened, origin))
+    write_text(out / files["valid"], _split_text(opened.valid, opened, origin))
+    write_text(out / files["names"], "".join(f"{name}\n" for name in opened.names))
+    options = {"classes": str(len(opened.names)), **files, "backup": "backup", "origin": str(origin)}
+    write_text(data, "".join(f"{key} = {quoted(value)}\n" for key, value in options.items()))
+    save_cfg(net, cfg)
+    return Project(data, cfg, opened.names, opened.train, opened.valid)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jdarknet.data.pictures import SIGNATURE
 from jdarknet.formats.files import replacing
 
 _POINTS = 2000
@@ -33,4 +34,4 @@ def draw_chart(runs: Mapping[str, Sequence[dict[str, Any]]], score_name: str, *p
         panel.grid(alpha=0.3)
     for path in paths:
         with replacing(path) as partial:
-            figure.savefig(partial, dpi=100)
+            figure.savefig(partial, dpi=100, metadata={"Software": SIGNATURE})

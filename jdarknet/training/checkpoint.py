@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from jdarknet.network.variables import Params, State, images_seen
 from jdarknet.network.weights import save_weights
 from jdarknet.training.step import Run
 
-VERSION = 1
+VERSION = 2
 
 
 class Notes(NamedTuple):
@@ -32,13 +33,19 @@ class Notes(NamedTuple):
     batch: int
     best: float = -np.inf
     average_loss: float = np.nan
+    training_data: int = -1  # checksums; -1 for one that is not known
+    validation_data: int = -1
 
 
 @functools.cache
 def _report_failures_once() -> None:
     """Orbax logs what it raises. It then closes its event loop, and each array under way would print a traceback."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.ERROR and "Skipping merge of OCDBT" not in str(record.msg)  # we write none
+
     for library in "absl", "asyncio":
-        logging.getLogger(library).setLevel(logging.CRITICAL)
+        logging.getLogger(library).addFilter(is_news)
     report = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 
@@ -51,17 +58,20 @@ def _checkpointer() -> Any:
     options = ocp.options.MultiprocessingOptions(
         primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
     )
-    return ocp.Checkpointer(
-        ocp.PyTreeCheckpointHandler(multiprocessing_options=options), multiprocessing_options=options
-    )
+    # To finish an OCDBT store, orbax globs its path, and so writes an unreadable one wherever that holds a `[`.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=options)
+    return ocp.Checkpointer(handler, multiprocessing_options=options)
 
 
 def _names(run: Run) -> list[str]:
-    """A name for each leaf. Optimiser arrays go by their field, whatever their place in the chain."""
+    """A name for each leaf. Optimiser arrays go by their field, whatever their place in the chain.
+
+    Each names a folder, so it must suit every file system.
+    """
 
     def name(path: tuple) -> str:
         return jax.tree_util.keystr(
-            tuple(k for k in path if not isinstance(k, jax.tree_util.SequenceKey)), simple=True, separator=":"
+            tuple(k for k in path if not isinstance(k, jax.tree_util.SequenceKey)), simple=True, separator="-"
         )
 
     return [name(path) for path, _ in jax.tree.leaves_with_path(run)]
@@ -88,25 +98,37 @@ def save(net: Network, run: Run, notes: Notes, weights: Path) -> None:
         shutil.rmtree(other, ignore_errors=True)
 
 
+def _read(folder: Path) -> dict[str, Any]:
+    part = folder / "ocdbt.process_0"
+    if not part.is_dir() or (folder / "manifest.ocdbt").exists():
+        return _checkpointer().restore(folder)
+    with tempfile.TemporaryDirectory() as finished:  # format 1 under a `[`: its one part is a whole store
+        for source in folder, part:
+            shutil.copytree(source, finished, ignore=shutil.ignore_patterns(part.name), dirs_exist_ok=True)
+        return _checkpointer().restore(Path(finished))
+
+
 def restore(net: Network, template: Run, weights: Path, params: Params, state: State) -> tuple[Run, Notes] | None:
     """The run that wrote `weights`, whose arrays are `params` and `state`, if its checkpoint is there and fits."""
     folder = folder_of(weights) / str(images_seen(state))
     if not folder.is_dir():
         return None
     try:
-        saved = _checkpointer().restore(folder)
+        saved = _read(folder)
         version, arrays = saved["version"], saved["run"]
     except Exception as error:  # orbax and tensorstore have no common error
         cause = str(error).splitlines()[0][:200]
         raise DarknetError(f"{folder}: damaged ({cause}); remove it to go on from the weights alone") from None
     if version > VERSION:
         raise DarknetError(f"{folder}: checkpoint format {version} needs a newer jdarknet; this one reads {VERSION}")
+    if version == 1:
+        arrays = {name.replace(":", "-"): array for name, array in arrays.items()}
     notes, names = Notes(**saved["notes"]), _names(template)
     if set(names) != set(arrays) or notes.batch != net.settings.images_per_iteration:
-        warn(f"{folder} is for another batch size, optimiser or ema_alpha; going on from the weights alone")
+        warn(f"{folder} is for another batch size, optimiser or ema_alpha, so it is not used")
         return None
     run = jax.tree.unflatten(jax.tree.structure(template), [np.asarray(arrays[name]) for name in names])
     if not jax.tree.all(jax.tree.map(np.array_equal, run.params, params)):
-        warn(f"{folder} was not written with {weights}; going on from the weights alone")
+        warn(f"{folder} was not written with {weights}, so it is not used")
         return None
     return run, notes

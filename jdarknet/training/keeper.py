@@ -1,6 +1,7 @@
 """What happens between iterations: evaluating, saving and charting."""
 
 import contextlib
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from jdarknet.formats.errors import DarknetError, warn
+from jdarknet.formats.files import replacing
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import save_weights
 from jdarknet.training import checkpoint
@@ -26,6 +28,7 @@ class Evaluation(NamedTuple):
     name: str
     score: Callable[[Params, State], float]
     every: int
+    checksum: int  # of the validation data
     higher_is_better: bool = True
 
 
@@ -50,8 +53,6 @@ class Keeper(contextlib.AbstractContextManager):
         self._writes, self._begun = jax.process_index() == 0, False
         self._saved = int(start.run.iteration) if self._continues else None
         self._next_chart = time.monotonic() + _CHART_SECONDS
-        if self._writes:
-            backup.create()
 
     def after(self, run: Run, notes: checkpoint.Notes, row: dict[str, Any], stopping: bool) -> checkpoint.Notes:
         """Does what is due after the iteration that `row` describes, and adds any score to it."""
@@ -84,9 +85,22 @@ class Keeper(contextlib.AbstractContextManager):
             notes = notes._replace(best=-np.inf)
             if folder := self._backup.set_aside():
                 self._say(f"Moved the files of an earlier run to {folder}")
+        if self._evaluation:
+            if self._continues and notes.validation_data not in (-1, self._evaluation.checksum):
+                notes = self._with_no_best(notes, done)
+            notes = notes._replace(validation_data=self._evaluation.checksum)
         self._backup.begin(self._net, notes.seed, done, self._continues)
         self._begun = True
         return notes
+
+    def _with_no_best(self, notes: checkpoint.Notes, done: int) -> checkpoint.Notes:
+        """Scores on other data cannot be compared."""
+        best, kept = self._backup.weights("best"), self._backup.record / f"best_until_{done}.weights"
+        if best.exists():
+            with replacing(kept) as partial:
+                shutil.copyfile(best, partial)
+            warn(f"the validation data differ, so the best score starts afresh; the best weights so far are in {kept}")
+        return notes._replace(best=-np.inf)
 
     def _save(self, suffix: object, params: Params, state: State) -> None:
         save_weights(self._net, params, state, self._backup.weights(suffix))

@@ -1,12 +1,9 @@
 """The one training loop, for classifiers, detectors and text."""
 
 import contextlib
-import errno
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,18 +14,22 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jdarknet.data.parallel import workers
 from jdarknet.data.sampling import Batch, Batches, prefetched
+from jdarknet.formats.errors import warn
 from jdarknet.network.graph import Network
 from jdarknet.ops.target import on_cpu
+from jdarknet.signals import Signals
 from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Start
+from jdarknet.training.start import PRNG, Start
 from jdarknet.training.step import Run, step_memory, train_step
 
 
 class Job(NamedTuple):
     batches: Callable[[int], Batches]  # from the seed
-    evaluation: Evaluation | None = None
+    evaluation: Evaluation | None
+    checksum: int  # of the training data
+    inputs: Sequence[Path]
 
 
 class Interrupted(Exception):
@@ -49,9 +50,12 @@ def train(
 ) -> None:
     """Trains to max_batches. Metrics go to `report`, notices to `say`, and a copy of the chart to `chart`."""
     net, run, notes = start.net, start.run, start.notes
+    if notes.training_data not in (-1, job.checksum):
+        warn(f"the training data differ from those that {start.resumed} was trained on so far")
+    notes = notes._replace(training_data=job.checksum)
     iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
-    signals = _Signals()
-    report, keeper = signals.guard(report), Keeper(start, backup, job.evaluation, chart, signals.guard(say))
+    signals = Signals()
+    report, keeper = _heard(signals, report), Keeper(start, backup, job.evaluation, chart, _heard(signals, say))
     with (
         _batches(net, job.batches(notes.seed), iterations) as batches,
         memory.explained(net),
@@ -62,7 +66,8 @@ def train(
             began = time.perf_counter()
             batch = next(batches)
             waited = time.perf_counter() - began
-            run, metrics = _step(net, run, batch, np.array([notes.seed, iteration], np.uint32))
+            key = jax.random.wrap_key_data(jax.device_put(np.array([notes.seed, iteration], np.uint32)), impl=PRNG)
+            run, metrics = _step(net, run, batch, key)
             signals.arm()
             if not math.isfinite(metrics["loss"]):
                 raise keeper.diverged(iteration)
@@ -70,7 +75,7 @@ def train(
             notes = notes._replace(average_loss=0.9 * average + 0.1 * metrics["loss"])
             row = {"iteration": iteration, **metrics, "average_loss": notes.average_loss}
             row |= {"seconds": time.perf_counter() - began, "waited": waited}
-            notes = keeper.after(run, notes, row, stopping=(stop := signals.received()) != 0)
+            notes = keeper.after(run, notes, row, stopping=(stop := _on_any_host(signals.number)) != 0)
             report(row)
             if stop and iteration < iterations[-1]:
                 raise Interrupted(stop, backup.weights("last"))
@@ -87,7 +92,7 @@ def _batches(net: Network, batches: Batches, iterations: range) -> Iterator[Iter
         yield stream
 
 
-def _step(net: Network, run: Run, batch: Batch, key: np.ndarray) -> tuple[Run, dict[str, float]]:
+def _step(net: Network, run: Run, batch: Batch, key: jax.Array) -> tuple[Run, dict[str, float]]:
     x, truth = batch
     if run.mesh is not None:
         sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * net.is_recurrent, "batch"))
@@ -98,37 +103,15 @@ def _step(net: Network, run: Run, batch: Batch, key: np.ndarray) -> tuple[Run, d
     return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
 
 
-class _Signals(contextlib.ExitStack):
-    """Once armed, Ctrl-C, SIGTERM and a hang-up wait for the end of the iteration. A second one acts at once."""
+def _heard(signals: Signals, show: Callable[[Any], None]) -> Callable[[Any], None]:
+    """A closed output stops the run as a signal does, and must not cut a save short."""
 
-    _number, _armed = 0, False
+    def guarded(message: Any) -> None:
+        with signals.printing():
+            show(message)
 
-    def arm(self) -> None:
-        if not self._armed and threading.current_thread() is threading.main_thread():
-            self._armed = True
-            for number in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
-                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
-                    self.callback(signal.signal, number, signal.signal(number, self._note))
+    return guarded
 
-    def guard(self, show: Callable[[Any], None]) -> Callable[[Any], None]:
-        """Output that nobody reads any more is one more signal, and must not cut a save short."""
 
-        def guarded(message: Any) -> None:
-            try:
-                show(message)
-            except OSError as error:
-                if error.errno not in (errno.EPIPE, errno.EIO):  # the latter from a terminal that has hung up
-                    raise
-                self._number = self._number or getattr(signal, "SIGPIPE", signal.SIGTERM)
-
-        return guarded
-
-    def _note(self, number: int, frame: object) -> None:
-        self._number = number
-        signal.signal(number, signal.SIG_DFL)
-
-    def received(self) -> int:
-        """The signal's number, or 0. Every host gets the same answer."""
-        if jax.process_count() == 1:
-            return self._number
-        return int(multihost_utils.process_allgather(np.int32(self._number)).max())
+def _on_any_host(number: int) -> int:
+    return number if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(number)).max())

@@ -1,23 +1,43 @@
 """What a run leaves in its backup folder."""
 
+import contextlib
 import glob
 import importlib.metadata
 import itertools
 import json
 import platform
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 import jax
 import psutil
 
-from jdarknet.formats.errors import DarknetError, warn
-from jdarknet.formats.files import write_text
+from jdarknet.formats.errors import DarknetError, warn, warn_of
+from jdarknet.formats.files import write_text, writing
 from jdarknet.network.cfg import cfg_text
 from jdarknet.network.graph import Network
 
 _PACKAGES = ("jdarknet", "jax", "jaxlib", "optax", "grain", "numpy")
+
+
+@contextlib.contextmanager
+def locked(path: Path, if_taken: str, flag: str) -> Iterator[None]:
+    """The system lets go of the lock when a process dies, however it does."""
+    lock = filelock.FileLock(path, blocking=False)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise DarknetError(f"{if_taken}; wait for it, or choose another folder with {flag}") from None
+    except OSError as error:
+        raise DarknetError(f"cannot write in {path.parent}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Backup(NamedTuple):
@@ -37,14 +57,16 @@ class Backup(NamedTuple):
     def metrics(self) -> Path:
         return self.record / "metrics.jsonl"
 
-    def create(self) -> None:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Makes the folder, and keeps every other run of this name out of it."""
+        with locked(
+            self.folder / f".{self.stem}.lock", f"another run is training {self.stem} in {self.folder}", "-backup"
+        ):
             for leftover in self.folder.glob(f".{glob.escape(self.stem)}_*.partial.weights"):  # from a killed save
                 if not psutil.pid_exists(int(leftover.name.split(".")[-3])):
                     leftover.unlink()
-        except OSError as error:
-            raise DarknetError(f"cannot make the backup folder {self.folder}: {error.strerror}") from None
+            yield
 
     def set_aside(self) -> Path | None:
         """Moves an earlier run's files into a folder of their own, which is returned."""
@@ -63,7 +85,7 @@ class Backup(NamedTuple):
     def begin(self, net: Network, seed: int, done: int, resumed: bool) -> None:
         """Describes the run. A resumed one keeps its metrics up to the iteration that it resumes from."""
         cfg, text = self.record / "net.cfg", cfg_text(net)
-        if resumed and cfg.exists() and (before := cfg.read_text("utf-8")) != text:
+        if resumed and cfg.exists() and (before := cfg.read_text("utf-8", "replace")) != text:
             changes = sorted(set(before.split()) ^ set(text.split()))
             warn(f"the cfg differs from the one that this run had so far: {', '.join(changes[:12])}")
             write_text(self.record / f"net_until_{done}.cfg", before)
@@ -78,13 +100,22 @@ class Backup(NamedTuple):
         write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in kept))
 
     def log(self, row: dict[str, Any]) -> None:
-        try:
-            with self.metrics.open("a") as file:
-                file.write(json.dumps(row) + "\n")
-        except OSError as error:
-            raise DarknetError(f"cannot write {self.metrics}: {error.strerror}") from None
+        with writing(self.metrics), self.metrics.open("a") as file:
+            file.write(json.dumps(row) + "\n")
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """One row an iteration. A last line that a crash cut short is left out."""
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    """One row an iteration. A crash may cut the last line short, and a power cut may leave NULs in place of lines."""
+    rows, damaged = [], []
+    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1] if path.exists() else [], 1):
+        try:
+            row = json.loads(line.rpartition(b"\0")[2])
+            if not all(isinstance(row[name], int | float) for name in ("iteration", "loss", "average_loss")):
+                raise TypeError
+            rows.append(row)
+        except (ValueError, TypeError, KeyError):
+            row = None
+        if row is None or b"\0" in line:
+            damaged.append(f"line {number}")
+    warn_of(path, damaged, "damaged line(s) have lost the metrics of some iterations")
+    return rows

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jdarknet.formats.errors import raise_all
 from jdarknet.network.graph import Network
 from jdarknet.network.settings import Settings
 from jdarknet.ops.arrays import Array
@@ -30,7 +31,10 @@ def _sgdr(settings: Settings, i: Array) -> Array:
 
 
 def _random(settings: Settings, i: Array) -> Array:
-    return jax.random.uniform(jax.random.fold_in(jax.random.key(0), i.astype(jnp.uint32))) ** settings.power
+    return (
+        jax.random.uniform(jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), i.astype(jnp.uint32)))
+        ** settings.power
+    )
 
 
 # The factor on the learning rate at iteration i.
@@ -51,6 +55,7 @@ def schedule(net: Network) -> Callable[[Array], Array]:
 
     While i < burn_in the rate is learning_rate·(i/burn_in)^power; then the cfg's policy takes over.
     """
+    raise_all(net.training_faults())
     settings = net.settings
 
     def rate(iteration: Array) -> Array:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import jax
 
-from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.packed import is_packed
-from jdarknet.formats.weights import read_weights
+from jdarknet.formats.weights import open_weights
 from jdarknet.network.cfg import Overrides, load_cfg, read_specs
 from jdarknet.network.graph import Network, fork_of
 from jdarknet.network.variables import images_seen, init, with_images_seen
@@ -18,6 +18,8 @@ from jdarknet.network.weights import load_backbone, load_on_host, network_for
 from jdarknet.training import checkpoint
 from jdarknet.training.record import Backup
 from jdarknet.training.step import Run, placed, start_training
+
+PRNG = "threefry2x32"  # one seed gives one run, whatever JAX's default is set to
 
 
 class Request(NamedTuple):
@@ -43,7 +45,7 @@ def _source(request: Request) -> Network | None:
     """The network that the weights were written for, if that is given."""
     if request.weights is None or request.weights_cfg is None:
         return None
-    return network_for(request.weights_cfg, read_weights(request.weights), request.dialect, None)
+    return network_for(request.weights_cfg, open_weights(request.weights), request.dialect, None)
 
 
 def _for_backup(request: Request, backup: Backup) -> Request:
@@ -62,7 +64,7 @@ def prepare(request: Request, backup: Backup) -> tuple[Network, Request]:
         return Network(
             settings, layers, request.dialect or (fork_of([settings, *layers]) or source.rules).name
         ), request
-    net = network_for(request.cfg, read_weights(request.weights), request.dialect, request.overrides)
+    net = network_for(request.cfg, open_weights(request.weights), request.dialect, request.overrides)
     return dataclasses.replace(net, version=None), request
 
 
@@ -95,7 +97,7 @@ def _resume(net: Network, request: Request) -> Start | None:
 
 def _afresh(net: Network, request: Request) -> Start:
     seed = request.seed or 0
-    key = jax.random.key(seed)
+    key = jax.random.key(seed, impl=PRNG)
     if request.weights is None:
         (params, state), description = init(net, key), "Starting from random weights"
     else:
@@ -109,6 +111,11 @@ def _afresh(net: Network, request: Request) -> Start:
         description += f"; layers {_spans(fresh, filled)} start at random" if fresh else ""
     state = with_images_seen(state, 0) if request.clear else state
     run = start_training(net, params, state, devices=request.devices)
+    if 0 < (done := int(run.iteration)) < net.settings.max_batches:
+        warn(
+            f"{request.weights}: goes on after iteration {done:,} without a checkpoint, so the optimiser and the best "
+            f"score start afresh, with seed {seed}. -clear would count from 0"
+        )
     return Start(net, run, checkpoint.Notes(seed, net.settings.images_per_iteration), None, description)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -14,7 +15,7 @@ from jdarknet.formats.errors import DarknetError
 from jdarknet.heap import make_room
 from jdarknet.network.functions import loss
 from jdarknet.network.graph import Network
-from jdarknet.network.variables import Params, State, images_seen
+from jdarknet.network.variables import Params, State, iterations_done
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.target import is_traced, on_cpu, tuned_jit
 from jdarknet.training.optimizer import optimizer
@@ -55,8 +56,6 @@ def start_training(
         devices: those to split each subdivision across; the default device if none are given.
     """
     settings, mesh = net.settings, None
-    done = 0 if isinstance(state["seen"], jax.core.Tracer) else images_seen(state) // settings.images_per_iteration
-    done = min(done, 2**31 - 1)
     if devices:
         if settings.mini_batch % len(devices):
             works = -(-settings.mini_batch // len(devices)) * len(devices) * settings.subdivisions
@@ -65,9 +64,10 @@ def start_training(
         mesh = Mesh(devices, "batch")
 
     def start(params: Params, state: State) -> Run:
+        done = iterations_done(state["seen"], settings.images_per_iteration)
         opt_state = (tx or optimizer(net, done)).init(params)
         average = params if settings.ema_alpha else None
-        return jax.tree.map(jnp.copy, Run(params, state, opt_state, jnp.array(done, jnp.int32), average, tx, mesh))
+        return jax.tree.map(jnp.copy, Run(params, state, opt_state, done, average, tx, mesh))
 
     run = jax.jit(start)(params, state)
     return run if mesh is None or isinstance(run.iteration, jax.core.Tracer) else placed(jax.device_get(run))
@@ -95,6 +95,7 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
         The new run, and metrics: "loss"; "rate", unless the run has its own `tx`; and for a binary network
         "flipped", the share of binary weights that changed sign.
     """
+    x, truth = (np.asarray(array, np.float32) if isinstance(array, list) else array for array in (x, truth))
     if on_cpu() and not is_traced((run, x, truth, key)):
         scratch, _ = step_memory(net, run, x, truth, key)
         jax.block_until_ready(run.iteration)
@@ -104,7 +105,7 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
 
 def step_memory(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[int, int]:
     """The bytes of `train_step`'s scratch block and of its arguments. It compiles the step for these shapes."""
-    known, shapes = _memories.setdefault(net, {}), (x.shape, truth.shape, run.tx, run.mesh)
+    known, shapes = _memories.setdefault(net, {}), (x.shape, None if truth is None else truth.shape, run.tx, run.mesh)
     if shapes not in known:
         analysis = _step.lower(net, run, x, truth, key).compile().memory_analysis()
         known[shapes] = (analysis.temp_size_in_bytes, analysis.argument_size_in_bytes) if analysis else (0, 0)
@@ -113,16 +114,20 @@ def step_memory(net: Network, run: Run, x: Array, truth: Array, key: Array) -> t
 
 def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:
     axis, count = int(net.is_recurrent), min(net.settings.subdivisions, net.settings.batch)
+    if not array.shape[axis]:
+        raise ValueError(f"cannot train on an empty batch, of shape {array.shape}")
     if array.shape[axis] % count:
         raise DarknetError(f"a batch of {array.shape[axis]} does not divide into subdivisions={count}")
-    array = jnp.moveaxis(array.reshape(*array.shape[:axis], count, -1, *array.shape[axis + 1 :]), axis, 0)
+    array = jnp.moveaxis(
+        array.reshape(*array.shape[:axis], count, array.shape[axis] // count, *array.shape[axis + 1 :]), axis, 0
+    )
     if mesh is None:
         return array
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*[None] * (axis + 1), "batch")))
 
 
 def _gradient(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[Array, Params, State]:
-    xs, truths = (_subdivided(net, run.mesh, array) for array in (x, truth))
+    xs, truths = jax.tree.map(lambda array: _subdivided(net, run.mesh, array), (x, truth))
     keys = None if key is None else jax.random.split(key, len(xs))
 
     def subdivision(state: State, inputs: tuple) -> tuple[State, tuple[Array, Params]]:

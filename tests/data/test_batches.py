@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from jdarknet.data import mixing
 from jdarknet.data.classification_set import ClassificationSet
 from jdarknet.data.classifier_batches import ClassifierBatches
 from jdarknet.data.detection_set import Sample
@@ -25,22 +26,41 @@ def samples(tmp_path):
 @pytest.mark.parametrize(
     "keys", ["", "letter_box=1", "mosaic=1", "mosaic=1 letter_box=1", "mixup=1", "cutmix=1", "blur=1 gaussian_noise=5"]
 )
-def test_boxes_follow_the_pixels(cfg, samples, keys):
+def test_boxes_follow_the_pixels(cfg, samples, keys, monkeypatch):
+    """CutMix's patch is pinned to the right half. It may hide part of an earlier box, but only there."""
+    monkeypatch.setattr(mixing, "patch", lambda size, rng: mixing.Rectangle(48, 0, 96, 64))
     batches = DetectorBatches(cfg(DETECTOR.format(keys, "jitter=.3 resize=1.5")), samples, seed=0)
+    mixed = 0
     for iteration in range(1, 6):
         for image, rows in zip(*batches(iteration, range(8))):
             boxed = np.zeros(image.shape, bool)
-            for kind, x, y, w, h in rows[rows[:, 3] > 0]:
-                left, top, right, bottom = np.round(
-                    [(x - w / 2) * 96, (y - h / 2) * 64, (x + w / 2) * 96, (y + h / 2) * 64]
-                ).astype(int)
-                boxed[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2, int(kind)] = True
-                assert (
-                    "cutmix" in keys
-                    or (image[top + 2 : max(bottom - 2, 0), left + 2 : max(right - 2, 0), int(kind)] > 100).all()
-                )
-            assert "cutmix" in keys or not (image[~boxed] > 120).any()
+            for index, (kind, x, y, w, h) in enumerate(rows):
+                edges = (x - w / 2) * 96, (y - h / 2) * 64, (x + w / 2) * 96, (y + h / 2) * 64
+                left, top, right, bottom = np.round(edges).astype(int)
+                if w > 0:
+                    boxed[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2, int(kind)] = True
+                    right = min(right, 48) if "cutmix" in keys and index == 0 else right
+                    assert (image[top + 2 : max(bottom - 2, 0), left + 2 : max(right - 2, 0), int(kind)] > 100).all()
+                    assert left >= 48 or index == 0 or "cutmix" not in keys
+                    mixed += index > 0
+            stray = (image > 120) & ~boxed
+            if "cutmix" in keys and not rows[0].any():  # a box goes when three quarters of it are hidden
+                stray[:, :48] = False
+            if "cutmix" in keys and not rows[1].any():  # and when less than a pixel of it is in the patch
+                stray[:, 48] = False
+            assert not stray.any()
             assert (rows[:, 1:] >= 0).all() and (rows[:, 1:] <= 1).all()
+    assert (mixed > 5) == ("mix" in keys or "mosaic" in keys)
+
+
+@pytest.mark.parametrize(("left", "is_kept"), [(20, True), (14, False)])
+def test_cutmix_drops_a_box_that_is_mostly_hidden(cfg, samples, monkeypatch, left, is_kept):
+    """The box runs from 9.6 to 48, so the patch hides 73 or 89 % of it."""
+    monkeypatch.setattr(mixing, "choose_mix", lambda *_: "cutmix")
+    monkeypatch.setattr(mixing, "patch", lambda *_: mixing.Rectangle(left, 0, 96, 64))
+    truth = DetectorBatches(cfg(DETECTOR.format("cutmix=1 flip=0", "jitter=0")), samples[:1], 0)(1, range(1))[1][0]
+    np.testing.assert_allclose(truth[0], [0, 0.3, 0.4, 0.4, 0.4] if is_kept else 0, atol=1e-6)
+    np.testing.assert_allclose(truth[1], [0, (left + 48) / 192, 0.4, (48 - left) / 96, 0.4], atol=1e-6)
 
 
 @pytest.mark.parametrize(

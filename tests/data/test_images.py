@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 import jdarknet as jd
-from jdarknet.data.images import ImageCache, fit, read_image, resize
+from jdarknet.data.images import ImageCache, read_image
+from jdarknet.data.resizing import fit, resize
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.dstack([GREY, GREY // 2, 255 - GREY])

@@ -10,6 +10,7 @@ from PIL import Image
 import jdarknet as jd
 from jdarknet.data.classification_set import read_classification_set
 from jdarknet.data.detection_set import read_detection_set
+from jdarknet.formats.paths import Bases
 
 BOX = [1, 0.5, 0.25, 0.5, 0.25]
 
@@ -27,7 +28,7 @@ def write(path, text=None):
 
 def read(source, data_folder="."):
     problems = []
-    data = read_detection_set(Path(source), Path(data_folder), ["a", "b"], problems, decode=True)
+    data = read_detection_set(Path(source), Bases(spare=Path(data_folder)), ["a", "b"], problems, decode=True)
     return [sample.boxes.tolist() for sample in data.samples], problems
 
 
@@ -90,7 +91,8 @@ def test_voc_and_coco():
         "annotations": [box, box | {"iscrowd": 1}],
     }
     coco["categories"] = [{"id": 3, "name": "b"}, {"id": 9, "name": "a"}]
-    assert read(write("coco.json", json.dumps(coco))) == ([[BOX]], [])
+    with pytest.warns(jd.DarknetWarning, match=r"1 crowd box"):
+        assert read(write("coco.json", json.dumps(coco))) == ([[BOX]], [])
 
 
 @pytest.mark.parametrize(
@@ -103,20 +105,41 @@ def test_voc_and_coco():
         ("x/1_person.jpg", "person"),
         ("x/location_dog.jpg", "dog"),
         ("dogs/vacation_01.jpg", "dog"),
-        ("birds/scatter.jpg", "neither"),
-        ("x/cat_and_dog.jpg", "ambiguous"),
-        ("classification/1.jpg", "neither"),
+        ("x/DOG/1.jpg", "dog"),
     ],
 )
 def test_class_of_a_path(path, expected):
     labels, problems = ["cat", "dog", "person", "noperson"], []
-    data = read_classification_set(write("list.txt", str(write(path))), Path(), labels, problems)
-    assert expected in problems[0] if problems else labels[data.classes[0]] == expected
+    data = read_classification_set(write("list.txt", str(write(path))), Bases(), labels, problems)
+    assert problems == [] and [labels[index] for index in data.classes] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("birds/scatter.jpg", "neither its name nor its folder"),
+        ("classification/1.jpg", "neither its name nor its folder"),
+        ("x/cat_and_dog.jpg", "ambiguous: cat or dog"),
+    ],
+)
+def test_a_path_with_no_one_class(path, message):
+    problems = []
+    read_classification_set(write("list.txt", str(write(path))), Bases(), ["cat", "dog"], problems)
+    assert len(problems) == 1 and message in problems[0]
+
+
+def test_a_classifiers_folder_keeps_its_split_and_its_class_called_test():
+    for path in "train/test/1.jpg", "train/valid/2.jpg", "Val/test/3.jpg", "testing/valid/4.jpg":
+        write(f"set/{path}")
+    with pytest.warns(jd.DarknetWarning, match=r"1 test image\(s\)"):
+        train = read_classification_set(Path("set"), Bases(), ["test", "valid"], [])
+    valid = read_classification_set(Path("set"), Bases(), ["test", "valid"], [], split="valid")
+    assert [[path.stem for path in part.images] for part in (train, valid)] == [["1", "2"], ["3"]]
 
 
 def test_idx():
     images = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
     Path("t-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4I", 0x803, 2, 3, 4) + images.tobytes()))
     Path("t-labels-idx1-ubyte.gz").write_bytes(gzip.compress(struct.pack(">2I", 0x801, 2) + b"\1\0"))
-    data = read_classification_set(Path("t-images-idx3-ubyte.gz"), Path(), ["a", "b"], [])
+    data = read_classification_set(Path("t-images-idx3-ubyte.gz"), Bases(), ["a", "b"], [])
     assert np.array_equal(data.images, images) and data.classes.tolist() == [1, 0]

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 import jdarknet as jd
+from jdarknet.formats.annotations import read_coco, read_cvat
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.idx import read_idx
-from jdarknet.formats.labels import read_coco, read_darknet_labels, read_voc_labels
+from jdarknet.formats.labels import read_darknet_labels, read_voc_labels
 from jdarknet.formats.tree import Tree
+from jdarknet.formats.ultralytics import read_data_yaml
 from jdarknet.network.weights import load_on_host
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -21,6 +23,10 @@ CFGS = [path.read_bytes() for path in sorted(REFERENCE.glob("*/*/net.cfg"))]
 VOC = (
     b"<a><size><width>9</width><height>8</height></size><object><name>x</name><bndbox><xmin>1</xmin>"
     b"<ymin>2</ymin><xmax>4</xmax><ymax>5</ymax></bndbox></object></a>"
+)
+CVAT = (
+    b'<annotations><image name="a" width="9" height="8"><box label="x" xtl="1" ytl="2" xbr="4" ybr="5" rotation="9"/>'
+    b'<polygon label="x" points="1,2;3,4;5,1"/><ellipse label="x" cx="4" cy="4" rx="2" ry="1"/></image></annotations>'
 )
 COCO = {"images": [{"id": 1, "file_name": "a", "width": 9, "height": 8}], "categories": [{"id": 2, "name": "x"}]}
 COCO["annotations"] = [{"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4]}]
@@ -46,8 +52,10 @@ WORDS = [
 READERS = {
     "cfg": (jd.load_cfg, CFGS),
     "data": (lambda path: read_data(path).names("names"), [b"classes = 2\nnames = file\n"]),
-    "labels": (lambda path: read_darknet_labels(path, []), [b"0 .5 .5 .2 .2\n1 .1 .2 .3 .4\n"]),
-    "voc": (lambda path: read_voc_labels(path, ["x"], []), [VOC]),
+    "labels": (lambda path: read_darknet_labels(path, []), [b"0 .5 .5 .2 .2\n1 .1 .2 .3 .4 .5 .6\n"]),
+    "voc": (read_voc_labels, [VOC]),
+    "cvat": (read_cvat, [CVAT]),
+    "yaml": (read_data_yaml, [b"train: [a, b]\nval: c\nnc: 2\nkpt_shape: [17, 3]\nnames:\n  0: x\n  1: y\n"]),
     "coco": (read_coco, [json.dumps(COCO).encode()]),
     "tree": (Tree.read, [b"a -1\nb 0\nc 0\n"]),
     "idx": (read_idx, [b"\0\0\x08\x02\0\0\0\x02\0\0\0\x02abcd", gzip.compress(b"\0\0\x08\x01\0\0\0\x01a")]),
@@ -84,4 +92,4 @@ def test_reader(name, tmp_path):
         with contextlib.suppress(jd.DarknetError):
             read(path)
             results += 1
-    assert 0 < results <= rounds
+    assert 0 < results < rounds

@@ -41,9 +41,8 @@ def test_cfg_variants(tmp_path, name):
 def test_other_text_files(tmp_path, name):
     path, change = tmp_path / "file", SAVED[name]
     assert read_names(written(path, change("hot dog\ncafé\n"))) == ["hot dog", "café"]
-    assert [row for _, row in read_darknet_labels(written(path, change("1\t.5 .5  2e-1 0.2\n")), [])] == [
-        (1, 0.5, 0.5, 0.2, 0.2)
-    ]
+    (box,) = read_darknet_labels(written(path, change("1\t.5 .5  2e-1 0.2\n")), []).boxes
+    assert (box.kind, box.place) == (1, (0.5, 0.5, 0.2, 0.2))
     data = read_data(written(path, change("classes= 2# two\nbackup = run#1/a  # here\n")))
     assert (data.count("classes"), data.text("backup", "")) == (2, "run#1/a")
 

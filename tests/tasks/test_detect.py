@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.data.detection_set import DetectionSet, Sample
-from jdarknet.tasks import metrics
 
 TREE = Path(__file__).parents[1] / "reference/forward/softmax_tree/classes.tree"
 
@@ -91,20 +89,6 @@ def test_hierarchy(cfg, dialect, hier, kind, score):
     assert found.classes.tolist() == [kind] and found.scores[0] == pytest.approx(score, abs=1e-5)
 
 
-@pytest.mark.parametrize(("points", "expected"), [(0, (1 + 2 / 3) / 3), (11, (4 + 3 * 2 / 3) / 11)])
-def test_average_precision_by_hand(points, expected):
-    """A hit, a second claim on the same truth, and a hit, against three truths; and a class with none."""
-    truth = np.float32([[0, x, 0.5, 0.2, 0.2] for x in (0.1, 0.5, 0.9)])
-    found = jd.Detections(
-        np.float32([[0, 4, 2, 2], [0, 4, 2, 2], [4, 4, 2, 2]]), np.float32([0.9, 0.8, 0.2]), np.zeros(3, int), (10, 10)
-    )
-    result = metrics.evaluate([found], [Sample(Path(), truth, 0)], classes=2, points=points)
-    assert result.mean == pytest.approx(expected / 2) and (result.true_positives[0], result.false_positives[0]) == (
-        1,
-        1,
-    )
-
-
 def rows_of(frame):
     return np.array(
         [[o["class_id"], *o["relative_coordinates"].values(), o["confidence"]] for o in frame["objects"]]
@@ -133,18 +117,6 @@ def test_published_models(shared, jdarknet, name):
     assert len(actual) == len(expected) == 12
     for ours, theirs in zip(actual, expected):
         assert_same_detections(rows_of(ours), rows_of(theirs), 0.25, 0.02)
-
-
-def test_coco_average_precision_with_a_crowd_and_named_images(tmp_path):
-    """A miss inside a crowd is left out; the hit has an IoU of 0.72, and so counts at five thresholds of ten."""
-    truths = [{"bbox": [0, 0, 10, 10]}, {"bbox": [20, 20, 50, 50], "iscrowd": 1}]
-    document = {"annotations": [truth | {"image_id": "a", "category_id": 7} for truth in truths]}
-    (tmp_path / "a.json").write_text(json.dumps(document))
-    data = DetectionSet([Sample(Path(), np.zeros((0, 5)), "a")], tmp_path / "a.json", [7])
-    found = jd.Detections(
-        np.float32([[30, 30, 5, 5], [0, 0, 9, 8]]), np.float32([0.9, 0.8]), np.zeros(2, int), (99, 99)
-    )
-    assert metrics.coco_average_precision([found], data, 1) == pytest.approx(0.5)
 
 
 def test_map_and_valid_on_coco50(shared, jdarknet):

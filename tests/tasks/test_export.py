@@ -27,6 +27,34 @@ def run(path, x):
     return onnxruntime.InferenceSession(path).run(None, {"images": np.ascontiguousarray(x.transpose(0, 3, 1, 2))})
 
 
+def decode(head, y, size):
+    """Boxes and scores from the C program's output of a head, by the formulas of its get_*_detections."""
+    if isinstance(head, jd.layers.Detection):
+        cells = head.side**2
+        classes, sure, boxes = np.split(y, np.cumsum([cells * head.classes, cells * head.num]), axis=1)
+        boxes, places = boxes.reshape(2, cells, head.num, 4), np.stack(np.divmod(range(cells), head.side)[::-1], 1)
+        boxes = np.concatenate([(boxes[..., :2] + places[:, None]) / head.side, boxes[..., 2:] ** 2], -1)
+        scores = sure.reshape(2, cells, head.num, 1) * classes.reshape(2, cells, 1, head.classes)
+        return boxes.reshape(2, -1, 4), scores.reshape(2, -1, head.classes)
+    (height, width), anchors = y.shape[1:3], np.reshape(head.anchors, (-1, 2))
+    is_region = isinstance(head, jd.layers.Region)
+    anchors = anchors / (width, height) if is_region else anchors[list(head.mask)] / size[::-1]
+    y = y.reshape(2, height, width, len(anchors), -1)
+    box, sure, classes = y[..., : -head.classes - 1], y[..., -head.classes - 1, None], y[..., -head.classes :].copy()
+    if isinstance(head, jd.layers.GaussianYolo):
+        box, sure = box[..., ::2], sure * (1 - box[..., 1::2].mean(-1, keepdims=True))
+    places = np.stack(np.meshgrid(range(width), range(height)), -1)[:, :, None]
+    factors = 4 * box[..., 2:] ** 2 if getattr(head, "new_coords", False) else np.exp(box[..., 2:])
+    boxes = np.concatenate([(places + box[..., :2]) / (width, height), factors * anchors], -1)
+    scores = sure * classes
+    if is_region and head.tree:  # AlexeyAB's: the last class whose absolute probability is above a half
+        for index, parent in enumerate(head.tree.parents):
+            classes[..., index] *= classes[..., parent] if parent >= 0 else 1
+        is_last = np.cumsum(classes[..., ::-1] > 0.5, -1)[..., ::-1] == 1
+        scores = classes * (classes > 0.5) * is_last * (sure > 0.25)
+    return boxes.reshape(2, -1, 4), scores.reshape(2, -1, head.classes)
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_layer_matches_the_c_program(case, tmp_path):
     model, data = load(case.name)
@@ -47,7 +75,13 @@ def test_every_layer_matches_the_c_program(case, tmp_path):
     assert jd.export(*model, tmp_path / "net.onnx") <= 1e-4
     outputs = run(tmp_path / "net.onnx", data["x"][[0, 1, 0]])  # a batch size that the export never saw
     assert {len(output) for output in outputs} == {3}
-    if not model[0].detection_heads:
+    if heads := model[0].detection_heads:
+        ys = [data["y2"]] if case.name == "region_alexeyab" else [data[f"y{n}"] for n in range(len(heads))]
+        decoded = [decode(head, y, data["x"].shape[1:3]) for head, y in zip(heads, ys)]
+        for actual, parts in zip(outputs, zip(*decoded), strict=True):
+            expected = np.concatenate(parts, 1)
+            np.testing.assert_allclose(actual[:2], expected, atol=1e-4 * abs(expected).max())
+    else:
         expected = data["y0"].transpose(0, 3, 1, 2) if data["y0"].ndim == 4 else data["y0"]
         np.testing.assert_allclose(outputs[0][:2], expected.reshape(2, -1), atol=1e-4 * abs(expected).max())
 

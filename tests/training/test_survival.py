@@ -34,9 +34,18 @@ def launch(command, **environment):
     )
 
 
+def finished(command, **environment):
+    """The output of a command that must succeed."""
+    process = launch(command, **environment)
+    output = process.communicate()[0]
+    assert process.returncode == 0 and "Traceback" not in output, output
+    return output
+
+
 def wait_for(process, wanted):
     """Reads up to the first iteration that `wanted` accepts, or to the end."""
     for line in process.stdout:
+        assert "Traceback" not in line
         if "avg loss" in line and wanted(int(line.split(":")[0])):
             return
 
@@ -52,14 +61,14 @@ def test_killed_runs_end_on_the_same_bytes(jdarknet):
     """Every other kill falls just before a hundredth iteration ends, and so within its save."""
     kills, rng, last = int(os.environ.get("JDARKNET_KILLS", 4)), random.Random(0), Path("backup/cls_last.weights")
     command = f"{TRAIN} -topk -srand 5 -set net.max_batches={200 * kills} -set net.ema_alpha=.9 -set net.adam=1"
-    assert launch(f"{command} -backup calm").communicate()[0].endswith("\n")
+    finished(f"{command} -backup calm")
     for kill in range(kills):
         process = launch(f"{command} {last}" if last.exists() else command)
         wait_for(process, (lambda i: i % 100 == 99) if kill % 2 else (lambda i: rng.random() < 0.015))
         time.sleep(rng.uniform(0, 0.1) if kill % 2 else 0)
         process.kill()
         assert process.wait() == -signal.SIGKILL
-    assert "Resuming" in launch(f"{command} {last}").communicate()[0]
+    assert "Resuming" in finished(f"{command} {last}")
     for name in "final", "best", "ema":
         assert Path(f"backup/cls_{name}.weights").read_bytes() == Path(f"calm/cls_{name}.weights").read_bytes()
     assert losses("backup") == losses("calm")
@@ -166,7 +175,7 @@ def assert_same_weights(*backups):
 def test_two_devices_match_one(jdarknet):
     jdarknet(f"{TRAIN} -backup one")
     two = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    assert "on 2 × CPU" in launch(f"{TRAIN} -gpus 0,1 -backup two", **two).communicate()[0]
+    assert "on 2 × CPU" in finished(f"{TRAIN} -gpus 0,1 -backup two", **two)
     assert_same_weights("one", "two")
     assert "batch=8 would" in launch(f"{TRAIN} -gpus 0,1 -set net.batch=6", **two).communicate()[0]
 

@@ -1,0 +1,72 @@
+"""Stopping a long job between two of its steps, so that it can keep what it has done."""
+
+import contextlib
+import errno
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Stopped(BaseException):
+    """A signal ended a job that had nothing to keep."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Signals(contextlib.ExitStack):
+    """Once armed, Ctrl-C, SIGTERM and a hang-up only set `number`. A second one acts at once."""
+
+    number, _armed, _waiting = 0, False, False
+
+    def arm(self) -> None:
+        if not self._armed and threading.current_thread() is threading.main_thread():
+            self._armed = True
+            for number in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
+                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
+                    self.callback(signal.signal, number, signal.signal(number, self._note))
+
+    def _note(self, number: int, frame: object) -> None:
+        self.number = number
+        signal.signal(number, signal.SIG_DFL)
+        if self._waiting:
+            self._waiting = False
+            raise Stopped(number)
+
+    @contextlib.contextmanager
+    def printing(self) -> Iterator[None]:
+        """Output that nobody reads any more is one more signal."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):  # the latter from a terminal that has hung up
+                raise
+            self.number = self.number or getattr(signal, "SIGPIPE", signal.SIGTERM)
+
+    def until_stopped(self, items: Iterable[T]) -> Iterator[T]:
+        """Arms itself, and ends at a signal, even while an item is awaited. Raises `Stopped` if that is the first."""
+        self.arm()
+        iterator, is_first = iter(items), True
+        while not self.number:
+            try:
+                self._waiting = True
+                item = next(iterator)
+                self._waiting = False
+            except StopIteration:
+                return
+            except Stopped:
+                break
+            finally:
+                self._waiting = False
+            yield item
+            is_first = False
+        if is_first:
+            raise Stopped(self.number)
+
+    @property
+    def status(self) -> int:
+        """The exit status that a shell would report for the signal, if there was one."""
+        return self.number and 128 + self.number
