@@ -19,7 +19,8 @@ def predict(arguments: argparse.Namespace) -> int:
     names, top = class_labels(net, data, "names", "labels"), arguments.t or data.count("top") or 1
     failures: list[str] = []
     images = named_images(arguments.image, data.path.parent)
-    for _, scores in process(classifier(net, params, state), images, failures):
+    for _, scores, timing in process(classifier(net, params, state), images, failures):
+        print(timing)
         for index in np.argsort(-scores, kind="stable")[:top]:
             print(f"{names[index]}: {scores[index]:f}")
     return 1 if failures else 0

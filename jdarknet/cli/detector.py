@@ -136,8 +136,10 @@ def _test(arguments: argparse.Namespace, given_names: list[str] | None, folder: 
     # Someone who sends paths one by one may look at predictions.jpg after each; else only the last would be seen.
     saves_each, unsaved = arguments.out_folder or is_live(arguments.image), None
     with Signals() as signals, results.json_array(arguments.out) as append, signals.printing():
-        for frame, ((name, path), found) in enumerate(signals.until_stopped(process(pipeline, images, failures)), 1):
+        stream = signals.until_stopped(process(pipeline, images, failures))
+        for frame, ((name, path), found, timing) in enumerate(stream, 1):
             append(results.frame_record(found, frame, name, names))
+            print(timing)
             print_found(found, names, arguments.ext_output)
             try:
                 targets = plan(path)

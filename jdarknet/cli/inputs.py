@@ -64,8 +64,10 @@ def named_images(image: str | None, folder: Path) -> Iterable[Named]:
     return [Named(str(path), path) for path in paths]
 
 
-def process(pipeline: Pipeline[Result], images: Iterable[Named], failures: list[str]) -> Iterator[tuple[Named, Result]]:
-    """Runs the images, and prints Darknet's timing line for each.
+def process(
+    pipeline: Pipeline[Result], images: Iterable[Named], failures: list[str]
+) -> Iterator[tuple[Named, Result, str]]:
+    """Runs the images, and gives each with its result and Darknet's timing line.
 
     An image that cannot be read is reported and added to `failures`, and the rest go on.
     """
@@ -83,7 +85,6 @@ def process(pipeline: Pipeline[Result], images: Iterable[Named], failures: list[
             print(f"error: {result}", file=sys.stderr)
             failures.append(image.name)
             continue
-        print(f"{image.name}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds.")
-        yield image, result
+        yield image, result, f"{image.name}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds."
         sys.stdout.flush()
         began = time.perf_counter()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import threading
 import warnings
 import zlib
@@ -21,6 +22,7 @@ ImageLike = PathLike | np.ndarray
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp", ".dib", ".jp2"}
 SUFFIXES |= {".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".pxm", ".pam", ".pfm", ".hdr", ".pic", ".ras", ".sr"}
 _UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".exr", ".tga", ".psd", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+_AS_STORED = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH  # grey or BGR, and still upright
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 CACHE_BYTES = 256 << 20
 _TO_CHANNELS = {
@@ -50,12 +52,22 @@ def _decoded(data: bytes, flags: int) -> np.ndarray | None:
         return None
 
 
+def _has_every_scan(data: bytes) -> bool:
+    """Whether a JPEG is progressive, with a scan for the last bit of all 64 coefficients of each component."""
+    if (start := data.rfind(b"\xff\xc2")) < 0:
+        return False
+    finished = 0
+    for scan in re.finditer(rb"(?s)\xff\xda\0.(\x01..|\x02.{4}|\x03.{6}|\x04.{8})(...)", data[start:]):
+        components, (first, last, bits) = scan[1][0], scan[2]
+        finished += components * (last - first + 1) if bits % 16 == 0 else 0
+    return finished > 0 and finished == 64 * data[start + 9]
+
+
 def _unended_jpeg(data: bytes, flags: int) -> np.ndarray | None:
     """Some cameras leave out the end marker. The picture is whole if nothing that follows the data changes it."""
-    image = _decoded(data + bytes(16), flags)  # the decoder looks a few bytes ahead
-    if image is not None or b"\xff\xc2" not in data:
-        return image
-    first, second = (_decoded(data + filler + _JPEG_END, flags) for filler in (b"", b"\xaa\xaa"))  # progressive
+    if not _has_every_scan(data):
+        return _decoded(data + bytes(16), flags)  # the decoder looks a few bytes ahead
+    first, second = (_decoded(data + filler + _JPEG_END, flags) for filler in (b"", b"\xaa\xaa"))
     return first if first is not None and second is not None and np.array_equal(first, second) else None
 
 
@@ -92,7 +104,7 @@ def checksum(path: Path) -> int:
     """That of a file which has been checked to decode. A JPEG does so much faster at an eighth of its size."""
     data = read_bytes(path, limits.IMAGE_BYTES)
     is_jpeg = data.startswith(_JPEG_START)
-    _to_eight_bits(_decode(path, data, cv2.IMREAD_REDUCED_GRAYSCALE_8 if is_jpeg else cv2.IMREAD_ANYDEPTH))
+    _to_eight_bits(_decode(path, data, cv2.IMREAD_REDUCED_GRAYSCALE_8 if is_jpeg else _AS_STORED))
     return zlib.crc32(data)
 
 
@@ -101,12 +113,14 @@ def read_image(source: ImageLike, channels: int = 3) -> np.ndarray:
     if not isinstance(source, str | os.PathLike):
         return _with_channels(_from_array(np.asarray(source)), channels)
     data = read_bytes(source, limits.IMAGE_BYTES)
-    image = _to_eight_bits(np.atleast_3d(_decode(source, data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)))
-    image = _with_channels(image, channels)
+    if data.startswith(_JPEG_START):
+        return _with_channels(_decode(source, data, cv2.IMREAD_COLOR_RGB), channels)
+    image = np.atleast_3d(_to_eight_bits(_decode(source, data, _AS_STORED)))
     if data[4:12] == b"ftypavif":  # the one format whose rotation OpenCV ignores
         with Image.open(io.BytesIO(data)) as file:
             return _with_channels(np.array(ImageOps.exif_transpose(file).convert("RGBA")), channels)
-    if channels == 4 and not data.startswith(_JPEG_START):  # OpenCV keeps alpha or follows EXIF, but not both
+    image = _with_channels(cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.shape[2] > 1 else image, channels)
+    if channels == 4:  # OpenCV will keep the alpha channel or follow the EXIF orientation, but not both
         with contextlib.suppress(UnidentifiedImageError), Image.open(io.BytesIO(data)) as file:
             image[..., 3] = ImageOps.exif_transpose(file).convert("RGBA").getchannel("A")
     return image

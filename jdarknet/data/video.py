@@ -72,7 +72,7 @@ class VideoReader:
                 address,
                 "r",
                 kind,
-                container_options={"rtsp_flags": "prefer_tcp"},
+                container_options={"rtsp_flags": "prefer_tcp"} if address.startswith("rtsp") else {},
                 timeout=_PATIENCE if self.is_live else None,
             )
         except av.FFmpegError as error:

@@ -84,7 +84,7 @@ def _coco(samples: list[Sample], paths: list[str], opened: Opened) -> dict[str, 
         width, height = read_header(sample.path).size
         images.append({"id": sample.id, "file_name": path, "width": width, "height": height})
         for crowd, rows in enumerate((sample.boxes, sample.crowds)):
-            for kind, box in zip(rows[:, 0], in_pixels(rows[:, 1:].astype(float), (height, width)).round(3).tolist()):
+            for kind, box in zip(rows[:, 0], in_pixels(rows[:, 1:].astype(float), (height, width)).round(5).tolist()):
                 identity = {"id": len(annotations) + 1, "image_id": sample.id}
                 shape = {"bbox": box, "area": round(box[2] * box[3], 3), "iscrowd": crowd}
                 annotations.append(identity | {"category_id": opened.category_ids[int(kind)]} | shape)

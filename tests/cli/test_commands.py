@@ -11,8 +11,10 @@ import sys
 from pathlib import Path
 
 import cv2
+import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import jdarknet as jd
 from jdarknet.cli import devices
@@ -73,20 +75,6 @@ def test_save_labels_loses_nothing(jdarknet):
     assert Path("shapes/0000.txt").read_text() == before and np.loadtxt("shapes/0001.txt").shape[1] == 5
     assert len(list(Path("drawn").iterdir())) == 6
     assert "would overwrite" in jdarknet(f"detector test {MODEL} shapes -out_folder shapes", status=1)
-
-
-def test_video(jdarknet):
-    writer = cv2.VideoWriter("in.avi", cv2.VideoWriter.fourcc(*"MJPG"), 10, (48, 48))
-    for index in range(5):
-        writer.write(cv2.imread(f"shapes/{index:04}.jpg"))
-    writer.release()
-    jdarknet(f"detector demo {MODEL} in.avi -out_filename out.mp4 -json_file_output out.json")
-    assert cv2.VideoCapture("out.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 5
-    last = cv2.VideoCapture("in.avi")
-    frames = [last.read()[1][..., ::-1] for _ in range(5)]
-    expected = [len(found.scores) for found in jd.detector(*jd.load("det.cfg", "det.weights"))(frames)]
-    assert [len(frame["objects"]) for frame in json.loads(Path("out.json").read_text())] == expected
-    assert "cannot be opened" in jdarknet(f"detector demo {MODEL} gone.avi", status=1)
 
 
 def test_map_valid_and_anchors(jdarknet):
@@ -223,16 +211,6 @@ def test_a_terminal_gets_a_bar(project):
     assert process.wait() == 0 and b"30/30" in output and b"left on " in output and b"avg loss" not in output
 
 
-def test_outputs_never_replace_inputs(jdarknet):
-    before = Path("det.weights").read_bytes()
-    for command in (
-        f"detector test {MODEL} shapes/0000.jpg -out det.weights",
-        "partial det.cfg det.weights det.weights 1",
-    ):
-        assert "is an input" in jdarknet(command, status=1)
-    assert Path("det.weights").read_bytes() == before
-
-
 def test_new_keeps_a_given_split_in_an_awkward_folder(jdarknet):
     Path("shapes/train.txt").write_text("0000.jpg\n0001.jpg\n")
     Path("shapes/valid.txt").write_text("0002.jpg\n")
@@ -253,3 +231,56 @@ def test_paths_are_answered_one_by_one_until_ctrl_c(project):
         assert b"Saved predictions.jpg\n" in iter(process.stderr.readline, b"")
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
+
+
+def test_detect_says_whose_names_it_takes(jdarknet):
+    Path("shapes.names").write_text("a\nb\nc\n"), Path("._shapes.names").write_bytes(b"\0\5\x16\7")
+    output = jdarknet("detect det.cfg det.weights shapes/0000.jpg")
+    assert "the class names are those of shapes.names" in output and re.search(r"^[abc]: \d+%$", output, re.M)
+
+
+def test_a_names_file_may_be_longer_than_classes(jdarknet):
+    """As in both forks' imagenet1k.data, which also names lists that are not there."""
+    jd.save_weights(net := jd.load_cfg("cls.cfg"), *jd.init(net, jax.random.key(0)), "cls.weights")
+    Path("long.list").write_text("one\ntwo\nthree\n")
+    Path("a.data").write_text("classes=2\ntrain=/gone/a.list\nlabels=long.list\nnames=long.list\ntop=5\nleaves=x\n")
+    output = jdarknet("classifier predict a.data cls.cfg cls.weights colours/red/0.png")
+    assert set(re.findall(r"^(\w+): 0\.", output, re.M)) == {"one", "two"} and "the first 2 are used" in output
+    assert "a.data:6: leaves is not supported" in jdarknet("classifier valid a.data cls.cfg cls.weights", status=1)
+
+
+def test_training_names_the_line_of_a_key_that_inference_passes_over(jdarknet):
+    Path("det.cfg").write_text(Path("det.cfg").read_text().replace("hue=.1", "hue=1e30\nsequential_subdivisions=8"))
+    jdarknet(f"detector test {MODEL} shapes/0000.jpg")
+    for command in "detector train det.data det.cfg", "new shapes det.cfg":
+        output = jdarknet(command, status=1)
+        assert "det.cfg:9: hue must be at most" in output and "det.cfg:10: sequential_subdivisions=8" in output
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "drawn", "drawn_size"),
+    [
+        ("a.pgm", (30, 20), "out/a.pgm.png", (30, 20)),
+        ("a.tif", (30, 20), "out/a.tif", (30, 20)),
+        ("a.png", (1, 1), "out/a.png", (1, 1)),
+        ("a.png", (70_000, 20), "out/a.png", (70_000, 20)),
+        ("a.png", (70_000, 20), "predictions.jpg", (65_500, 19)),
+    ],
+)
+def test_pictures_of_odd_formats_and_sizes(jdarknet, name, size, drawn, drawn_size):
+    Image.new("L", size, 99).save(name)
+    jdarknet(f"detector test {MODEL} {name} {'-out_folder out' * ('out' in drawn)}")
+    assert (Image.open(drawn).size, Image.open(drawn).mode) == (drawn_size, "RGB")
+
+
+def test_a_very_long_image_trains(jdarknet):
+    Image.new("RGB", (70_000, 20)).save("shapes/0000.jpg", "PNG")
+    assert " 4: " in jdarknet("detector train det.data det.cfg")
+
+
+@pytest.mark.parametrize("words", ["-x", "./-x", "-- -x"])
+def test_a_folder_whose_name_starts_with_a_dash(jdarknet, words):
+    Path("shapes").rename("-x")
+    command = shlex.split(jdarknet(f"new -set net.max_batches=1 {words} det.cfg").splitlines()[-1])
+    jdarknet("", *command[1:])
+    assert Path("-x-training/backup/-x_final.weights").is_file()

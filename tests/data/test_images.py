@@ -1,9 +1,10 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 import jdarknet as jd
-from jdarknet.data.images import ImageCache, read_image
+from jdarknet.data.images import SUFFIXES, ImageCache, read_header, read_image
 from jdarknet.data.resizing import fit, resize
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
@@ -36,11 +37,66 @@ def test_exif_rotation_for_every_channel_count(tmp_path, channels):
     np.testing.assert_allclose(read_image(tmp_path / "a.png", channels), expected, atol=0.6)
 
 
-def test_a_cut_jpeg_is_refused(tmp_path):
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)).save(path := tmp_path / "a.jpg")
-    path.write_bytes(path.read_bytes()[:1500])
-    with pytest.raises(jd.DarknetError, match="cannot be read"):
-        read_image(path)
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp", "avif"])
+def test_the_header_and_the_pixels_are_turned_alike(tmp_path, suffix):
+    upright, exif = np.kron(GREY, np.ones((8, 8), np.uint8)), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    assert read_header(path) == ((48, 32), 6)
+    np.testing.assert_allclose(read_image(path, 1)[4::8, 4::8, 0], GREY, atol=4)
+
+
+@pytest.mark.parametrize("suffix", sorted(SUFFIXES))
+def test_every_suffix_can_be_read(tmp_path, suffix):
+    aliases = {".jfif": ".jpg", ".mpo": ".jpg", ".apng": ".png", ".pxm": ".pgm"}
+    is_float, white = suffix in (".pfm", ".hdr", ".pic"), np.full((64, 48, 3), 255, np.uint8)
+    image = white[..., 0] if suffix in (".pbm", ".pgm", ".pxm") else np.float32(white / 255) if is_float else white
+    (path := tmp_path / f"a{suffix}").write_bytes(cv2.imencode(aliases.get(suffix, suffix), image)[1])
+    if suffix == ".gif":  # OpenCV's encoder has no white
+        Image.fromarray(white).save(path)
+    assert read_header(path).size == (48, 64)
+    np.testing.assert_allclose(read_image(path), white, atol=2)
+
+
+LEVELS = np.tile(np.arange(256, dtype=np.uint8), (64, 1))
+
+
+@pytest.mark.parametrize(
+    "deep",
+    [
+        *(LEVELS.astype(np.uint16) << shift for shift in (0, 2, 4, 6)),
+        LEVELS.astype(np.uint16) * 2 + 7200,
+        LEVELS.astype(np.uint16) * 8 + 29_000,
+        LEVELS.astype(np.int16) * 3 - 500,
+        LEVELS.astype(np.float32) / 4 + 273,
+    ],
+    ids=["8", "10", "12", "14", "raw counts", "centikelvin", "signed", "kelvin"],
+)
+def test_deep_images_keep_their_contrast(tmp_path, deep):
+    cv2.imwrite(str(path := tmp_path / "a.tiff"), deep)
+    with pytest.warns(jd.DarknetWarning, match="scaled to fill it"):
+        np.testing.assert_array_equal(read_image(path, 1)[..., 0], LEVELS)
+
+
+@pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
+def test_dead_and_hot_pixels_do_not_set_the_range(tmp_path):
+    deep = LEVELS.astype(np.uint16) * 2 + 7200
+    deep[0, :2] = 0, 65535
+    cv2.imwrite(str(path := tmp_path / "a.png"), deep)
+    np.testing.assert_array_equal(read_image(path, 1)[1:, :, 0], LEVELS[1:])
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, progressive):
+    noise = np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
+    Image.fromarray(noise).save(path := tmp_path / "a.jpg", progressive=progressive)
+    whole, data = read_image(path), path.read_bytes()
+    path.write_bytes(data[:-2])
+    np.testing.assert_array_equal(read_image(path), whole)
+    for size in range(700, len(data) - 40, 97):
+        path.write_bytes(data[:size])
+        with pytest.raises(jd.DarknetError, match="cannot be read"):
+            read_image(path)
 
 
 def test_resize_aligns_the_corners():

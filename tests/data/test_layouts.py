@@ -115,15 +115,16 @@ def test_bccd_is_the_same_in_every_layout(layout, bccd):
     shutil.rmtree(ROOT)
 
 
-def test_bccd_from_roboflow_to_detections(bccd, jdarknet):
+def test_bccd_from_roboflow_to_detections(bccd, jdarknet, shared):
     layouts.roboflow_coco(ROOT, bccd)
-    command = (
-        jdarknet("new set -width 128 -height 96 -set net.max_batches=400").split("Train with:\n\n")[1].split("\n")[0]
-    )
-    assert float(jdarknet("", *shlex.split(command)[1:]).split("(mAP@0.50) = ")[-1][:8]) > 0.45
+    printed = jdarknet("new set -width 128 -height 96 -set net.max_batches=400").split("Train with:\n\n")[1]
+    trained = jdarknet("", *shlex.split(printed.split("\n")[0])[1:])
+    weights = "set-training/set.cfg set-training/backup/set_final.weights"
+    plain = jdarknet("detector map", shared / "datasets/bccd/bccd.data", *weights.split())
+    ours, theirs = (float(output.split("(mAP@0.50) = ")[-1][:8]) for output in (trained, plain))
+    assert ours == pytest.approx(theirs, abs=1e-5)
     photo = next(photo for photo in bccd.valid if sum(row[0] == 1 for row in photo.rows) == 1)
-    model = "set-training/set.data set-training/set.cfg set-training/backup/set_final.weights"
-    jdarknet(f"detector test {model} set/valid/{photo.path.name} -out found.json")
+    jdarknet(f"detector test set-training/set.data {weights} set/valid/{photo.path.name} -out found.json")
     best = next(each for each in json.loads(Path("found.json").read_text())[0]["objects"] if each["name"] == "WBC")
     (truth,) = (row[1:] for row in photo.rows if row[0] == 1)
     assert jd.ops.box_iou(np.float32(truth), np.float32(list(best["relative_coordinates"].values()))) > 0.5

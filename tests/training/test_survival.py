@@ -192,13 +192,109 @@ def test_two_hosts_match_one_and_resume(jdarknet):
     assert_same_weights("one", "two")
 
 
-def test_stored_checkpoint_opens(jdarknet):
-    """Format 1, with Adam's moments and an average. Never write this fixture again: add one for each new format."""
-    shutil.copytree(STORED, "stored")
-    output = jdarknet("classifier train cls.data stored/net.cfg stored/net_last.weights")
+@pytest.mark.parametrize("stored", [STORED, STORED / "checkpoint-2"], ids=["1", "2"])
+def test_stored_checkpoint_opens(jdarknet, stored):
+    """With Adam's moments and an average. Never write these fixtures again: add one for each new format."""
+    shutil.copytree(stored, "stored[1]")
+    output = jdarknet("classifier train cls.data", STORED / "net.cfg", "stored[1]/net_last.weights")
     assert "Resuming after iteration 6" in output and "seed 7" in output
-    net, params, state = jd.load(STORED / "net.cfg", STORED / "net_last.weights")
-    run, _ = checkpoint.restore(net, jd.start_training(net, params, state), STORED / "net_last.weights", params, state)
+    net, params, state = jd.load(STORED / "net.cfg", stored / "net_last.weights")
+    run, _ = checkpoint.restore(net, jd.start_training(net, params, state), stored / "net_last.weights", params, state)
     trees = {"average": run.average} | {name: optax.tree.get(run.opt_state, name) for name in ("mu", "nu")}
     for name, expected in np.load(STORED / "checkpoint_arrays.npz").items():
         np.testing.assert_array_equal(trees[name]["002_connected"]["weights"], expected)
+
+
+def test_format_1_opens_as_it_was_left_under_a_bracket(jdarknet):
+    """There, orbax did not merge its part into a store for the whole."""
+    folder = shutil.copytree(STORED, Path("stored[1]")) / "net_last.checkpoint/48"
+    shutil.rmtree(folder / "d"), (folder / "manifest.ocdbt").unlink()
+    assert "Resuming after iteration 6" in jdarknet(
+        "classifier train cls.data stored[1]/net.cfg stored[1]/net_last.weights"
+    )
+
+
+def test_any_backup_path_resumes_exactly(jdarknet):
+    jdarknet(f"{TRAIN} -set net.max_batches=4 -backup calm")
+    folder = "run [1] *?{a,b}%20#é"
+    output = jdarknet(f"{TRAIN} -set net.max_batches=2 -backup", folder)
+    assert "Resuming" in jdarknet(f"{TRAIN} -set net.max_batches=4 -backup", folder, f"{folder}/cls_last.weights")
+    assert Path(folder, "cls_final.weights").read_bytes() == Path("calm/cls_final.weights").read_bytes()
+    assert "warning" not in output.lower()
+
+
+def test_a_live_run_keeps_others_out_of_its_folder(jdarknet):
+    with launch(f"{TRAIN} -set net.max_batches=1000000") as process:
+        wait_for(process, lambda i: i == 2)
+        assert "another run is training cls in backup" in jdarknet(TRAIN, status=1)
+        assert not Path("backup/cls_earlier1").exists()
+        jdarknet("rnn train text.cfg -file text.txt -set net.max_batches=1")  # another cfg may share it
+        process.kill()
+    assert "Resuming" in jdarknet(f"{TRAIN} backup/cls_last.weights -set net.max_batches={len(losses('backup')) + 1}")
+
+
+def test_a_resume_says_what_is_not_as_it_was(jdarknet):
+    def resume(until):
+        return jdarknet(f"{TRAIN} backup/cls_last.weights -set net.max_batches={until}")
+
+    jdarknet(f"{TRAIN} -set net.max_batches=2")
+    Path("colours").rename("moved")
+    Path("cls.data").write_text(Path("cls.data").read_text().replace("= colours\n", "= moved\n"))
+    assert "data differ" not in resume(3)
+    best = Path("backup/cls_best.weights").read_bytes()
+    shutil.copy("moved/red/0.png", "moved/red/1.png")
+    assert "the training data differ" in (output := resume(4)) and "the validation data differ" in output
+    assert Path("backup/cls_run/best_until_3.weights").read_bytes() == best
+    assert Path("backup/cls_best.weights").read_bytes() == Path("backup/cls_final.weights").read_bytes()
+    shutil.rmtree("backup/cls_last.checkpoint")
+    assert "goes on after iteration 4 without a checkpoint" in resume(5)
+
+
+def test_a_sweep_notices_other_data(jdarknet):
+    command = "sweep det.data det.cfg -set net.max_batches=1"
+    jdarknet(command)
+    Path("shapes/0000.txt").write_text("0 .5 .5 .2 .2")
+    assert "other data or weights than those files now hold" in jdarknet(command, status=1)
+
+
+def test_damaged_metrics_lose_only_their_lines(jdarknet):
+    jdarknet(f"{TRAIN} -set net.max_batches=4")
+    rows = (path := Path("backup/cls_run/metrics.jsonl")).read_bytes().splitlines(keepends=True)
+    path.write_bytes(rows[0] + bytes(len(rows[1])) + rows[2] + b"\xff[]\n3\n" + rows[3] + bytes(99))
+    assert "3 damaged line(s)" in jdarknet(f"{TRAIN} backup/cls_last.weights -set net.max_batches=5")
+    assert [row[0] for row in losses("backup")] == [1, 3, 4, 5]
+
+
+def test_a_seed_gives_one_run_whatever_the_default_generator(jdarknet):
+    jdarknet(f"{TRAIN} -backup calm")
+    finished(TRAIN, JAX_DEFAULT_PRNG_IMPL="rbg")
+    assert Path("backup/cls_final.weights").read_bytes() == Path("calm/cls_final.weights").read_bytes()
+
+
+def test_a_cache_entry_that_is_cut_short_is_written_again(jdarknet, project):
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(project / "cache")}
+    finished(TRAIN, **cache)
+    (entry,) = project.glob("cache/jit__iterate-*-cache")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert "warning" not in finished(TRAIN, **cache) and entry.stat().st_size > 1000
+
+
+@pytest.mark.parametrize(
+    ("victim", "message"),
+    [(0, "host 0 has died"), (1, "host 1 has died"), (None, "host 0: cannot write backup/cls_run/metrics.jsonl")],
+)
+def test_one_hosts_end_stops_the_others_with_one_message(jdarknet, victim, message):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        cluster = f"-coordinator 127.0.0.1:{probe.getsockname()[1]} -hosts 2 -nogpu -set net.max_batches=1000000"
+    processes = [launch(f"{TRAIN} {cluster} -host {host}") for host in (0, 1)]
+    try:
+        wait_for(processes[0], lambda i: i == 5)
+        Path("backup/cls_run").rename("gone") if victim is None else processes[victim].kill()
+        for process in (process for host, process in enumerate(processes) if host != victim):
+            lines = process.communicate(timeout=20)[0].splitlines()
+            usual = "avg loss", "Starting from", "The last good weights", "[Gloo] Rank"
+            (error,) = (line for line in lines if not any(words in line for words in usual))
+            assert error.startswith(f"error: {message}") and process.returncode == 1
+    finally:
+        for process in processes:
+            process.kill()

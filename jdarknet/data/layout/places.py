@@ -113,7 +113,7 @@ class ImageLocator:
 
     @functools.cached_property
     def _splits_with_folders(self) -> set[Split | None]:
-        return set(map(self._split_of, {paths[0].parent for paths in self._index[0].values()}))
+        return set(map(self._split_of, {path.parent for paths in self._index[0].values() for path in paths}))
 
     def _split_of(self, folder: Path) -> Split | None:
         return next(filter(None, map(split_named, folder.parts[:-3:-1])), None)

@@ -81,11 +81,7 @@ def survey(source: Path, bases: Bases, problems: list[str], classes: Collection[
     elif suffix in ultralytics.SUFFIXES:
         found = _survey_description(source, problems)
     elif suffix in (".json", ".xml"):
-        found = Survey(source)
-        if not (annotations := read_annotations(source)):
-            raise DarknetError(f"{source}: is neither a COCO file nor CVAT's XML")
-        locator = ImageLocator(source, [source.parent, *bases])
-        found.entries = [Entry(path, f"{source}: ") for path in _annotate(found, annotations, locator, problems)]
+        found = _survey_annotations(source, bases, problems)
     else:
         found = Survey(
             source, _listed(source, ImageLocator(source, [bases.main, source.parent, bases.spare]), problems)
@@ -138,6 +134,24 @@ def _annotate(found: Survey, annotations: Annotations, locate: ImageLocator, pro
     if subsets:
         found.annotations.append(annotations)
     return subsets
+
+
+def _splits_of_subsets(subsets: Iterable[tuple[Path, str]]) -> list[tuple[Split, list[Entry]]]:
+    members = collections.defaultdict(list)
+    for image, subset in subsets:
+        members[subset].append(Entry(image))
+    return [(split, members[subset]) for subset, split in splits.splits_of_siblings(members).items()]
+
+
+def _survey_annotations(file: Path, bases: Bases, problems: list[str]) -> Survey:
+    if not (annotations := read_annotations(file)):
+        raise DarknetError(f"{file}: is neither a COCO file nor CVAT's XML")
+    found = Survey(file)
+    subsets = _annotate(found, annotations, ImageLocator(file, [file.parent, *bases]), problems)
+    found.entries = [Entry(path, f"{file}: ") for path in subsets]
+    if len(set(subsets.values())) > 1:
+        _add_splits(found, _splits_of_subsets(subsets.items()))
+    return found
 
 
 def _survey_description(file: Path, problems: list[str]) -> Survey:
@@ -213,7 +227,7 @@ def _annotated_splits(
     candidates = [path for path in files if path.suffix.lower() in (".json", ".xml")]
     has_instances = any(path.name.startswith("instances_") for path in candidates)
     other_tasks = (*_OTHER_COCO_TASKS, "person_keypoints_") if has_instances else ("captions_", "image_info_")
-    members, absent = collections.defaultdict(list), []
+    subsets: list[tuple[Path, str]] = []
     for path in candidates:
         if path.name.startswith(other_tasks) or is_label_file(path):
             continue
@@ -225,18 +239,15 @@ def _annotated_splits(
         if annotations and annotations.images:
             missing: list[str] = []
             locator = ImageLocator(path, [path.parent, found.source], found.source, images)
-            subsets = _annotate(found, annotations, locator, missing)
-            for image, subset in subsets.items():
-                members[subset].append(Entry(image))
-            if subsets:
+            if here := _annotate(found, annotations, locator, missing):
+                subsets += here.items()
                 problems += missing
-            else:
-                absent.append(missing[0])
+            else:  # as when only COCO's validation images were downloaded
+                found.unread.append(missing[0])
                 warn(f"{path}: none of its {len(missing)} image(s) is here, so it is left out")
-    found.unread += absent
     known = {entry.path for entry in found.entries}
     found.entries += [Entry(path) for path in found.annotated if path not in known]
-    return [(split, members[subset]) for subset, split in splits.splits_of_siblings(members).items()]
+    return _splits_of_subsets(subsets)
 
 
 def _declared_splits(
