@@ -8,11 +8,16 @@ import ctypes
 import functools
 import platform
 import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # from malloc.h
 _GLIBC = platform.libc_ver()[0] == "glibc"  # other C libraries are left alone
 _ALIGNING = 112  # the bytes that glibc adds to an aligned request
 _WORTH_TENDING = 32 << 20  # smaller blocks wander among the gaps, at little cost
+_ITEMS_BETWEEN_TRIMS = 256
 _place = 0  # the scratch block's address
 
 
@@ -39,6 +44,17 @@ def keep_freed_memory() -> None:
     if _GLIBC:
         _libc().mallopt(_TRIM_THRESHOLD, -1)
         _libc().mallopt(_MMAP_MAX, 0)
+
+
+def tended(items: Iterable[T]) -> Iterator[T]:
+    """For a long job. Small blocks settle in a freed scratch block, and the next goes beside it.
+
+    This hands the gaps back to the system now and then.
+    """
+    for count, item in enumerate(items, 1):
+        yield item
+        if _GLIBC and count % _ITEMS_BETWEEN_TRIMS == 0:
+            _libc().malloc_trim(0)
 
 
 def make_room(size: int) -> None:

@@ -90,12 +90,13 @@ def _to_eight_bits(image: np.ndarray) -> np.ndarray:
     low, high = np.quantile(sample, [0.001, 0.999])
     bits = next((bits for bits in (8, 10, 12, 14) if values.max() < 1 << bits), 16)
     full = 1 if image.dtype.kind == "f" else 1 << bits
-    if low < high and not (low >= 0 and high <= full and high - low >= full / 8):
+    is_raw = low < high and (low < 0 or high > full or high - low < full / 8)
+    if is_raw:
         usual = values[(values >= 2 * low - high) & (values <= 2 * high - low)]
         values = (values - usual.min()) * (255 / np.ptp(usual)) + 0.5
     else:
         values *= 256 / full
-    if full not in (1, 1 << 16) or 0 < high - low < full / 8:
+    if is_raw or 1 < full < 1 << 16:
         warn("images of more than 8 bits that use only part of their range are scaled to fill it")
     return values.clip(0, 255).astype(np.uint8)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import replacing
@@ -87,6 +88,7 @@ class VideoReader:
 
     def __iter__(self) -> Iterator[Frame]:
         start, time, duration = None, Fraction(0), Fraction(0)
+        converter = VideoReformatter()  # each frame would set up its own
         for frame in self._decoded():
             stamp = None if frame.pts is None else frame.pts * self.timing.tick
             expected = time + duration
@@ -95,7 +97,7 @@ class VideoReader:
             time = expected if stamp is None or start is None else stamp - start
             duration = frame.duration * self.timing.tick or 1 / self.timing.rate
             turns, aspect = round(frame.rotation / 90), _fraction(self._stream.sample_aspect_ratio or 1)
-            pixels = np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), turns))
+            pixels = np.ascontiguousarray(np.rot90(converter.reformat(frame, format="rgb24").to_ndarray(), turns))
             yield Frame(pixels, time, duration, 1 / aspect if turns % 2 else aspect)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:

@@ -114,7 +114,7 @@ def evaluate(
     truths = np.bincount(np.concatenate([sample.boxes[:, 0] for sample in samples]).astype(int), minlength=classes)
     true_positives, false_positives = np.zeros((2, classes), int)
     overlap, count = 0.0, 0
-    with Ranking() as ranking, Ranking() as coco_ranking:
+    with Ranking(1) as ranking, Ranking(len(_COCO_OVERLAPS)) as coco_ranking:
         for found, sample in zip(detections, samples):
             overlaps = _matched_overlaps(found, sample.boxes, iou_thresh)
             hits, confident = overlaps > 0, found.scores > thresh

@@ -60,6 +60,8 @@ def open_set(source: Path, names: list[str] | None = None, seed: int = 0) -> Ope
     data = detection_set(found, train + valid, sources, names, problems, decode=True)
     raise_all(problems)
     held = {entry.path for entry in valid} & sources.keys() or held_out(source, list(sources), seed)
+    if held >= sources.keys():
+        raise DarknetError(f"{source}: has no labelled image to train on, outside its validation and test splits")
     annotation_files = {each.path for each in found.annotations}
     needs_them = any(each and each[0].path in annotation_files for each in sources.values())
     return Opened(

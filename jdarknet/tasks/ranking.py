@@ -13,7 +13,7 @@ import numpy as np
 from jdarknet.formats.files import writing
 
 HIT, MISS, IGNORED = 1, 0, -1
-_CHUNK_BYTES = 32 << 20
+_CHUNK_BYTES = 8 << 20
 
 
 def _keys(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -30,20 +30,23 @@ def _above(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
 class Ranking(contextlib.AbstractContextManager):
     """Detections with their outcomes under several criteria, such as thresholds of overlap."""
 
-    def __init__(self) -> None:
+    def __init__(self, criteria: int) -> None:
         self._misses = tempfile.SpooledTemporaryFile(_CHUNK_BYTES)  # noqa: SIM115
-        self._others: list[tuple[np.ndarray, np.ndarray]] = []
+        # Not an array for each image: thousands of those, among the network's large blocks, would fragment the heap.
+        self._keys, self._outcomes, self._criteria = bytearray(), bytearray(), criteria
 
     def add(self, classes: np.ndarray, scores: np.ndarray, outcomes: np.ndarray) -> None:
         """`outcomes` is [detections, criteria]."""
         keys, always_misses = _keys(classes, scores), (outcomes == MISS).all(1)
-        self._others.append((keys[~always_misses], outcomes[~always_misses].astype(np.int8)))
+        self._keys += keys[~always_misses].tobytes()
+        self._outcomes += outcomes[~always_misses].astype(np.int8).tobytes()
         with writing(f"a temporary file in {tempfile.gettempdir()}"):
             self._misses.write(keys[always_misses].data)
 
     def precisions(self, classes: int) -> Iterator[list[np.ndarray]]:
         """For each criterion and class, the precision at each hit, best first. In a tie, misses come first."""
-        keys, outcomes = map(np.concatenate, zip(*self._others))
+        keys = np.frombuffer(self._keys, np.int64)
+        outcomes = np.frombuffer(self._outcomes, np.int8).reshape(-1, self._criteria)
         order = np.argsort(keys)
         keys, outcomes, misses = keys[order], outcomes[order], np.zeros(len(keys), np.int64)
         self._misses.seek(0)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -185,12 +186,17 @@ def _members(source: Path, split: Split, root: Path, images: list[Path], problem
 
 def _add_splits(found: Survey, given: Iterable[tuple[Split, list[Entry]]]) -> None:
     """Adds the splits that are not known yet, and any of their images that are new."""
-    known, settled = {entry.path.resolve(): entry for entry in found.entries} if given else {}, set(found.splits)
+    real = functools.cache(Path.resolve)  # of folders only: two links to one file are two images
+
+    def key(path: Path) -> tuple[Path, str]:
+        return real(path.parent), path.name
+
+    known, settled = {key(entry.path): entry for entry in found.entries}, set(found.splits)
     for split, entries in given:
         if split not in settled and entries:
-            members = [known.setdefault(entry.path.resolve(), entry).path for entry in entries]
+            members = [known.setdefault(key(entry.path), entry).path for entry in entries]
             found.splits.setdefault(split, []).extend(members)
-    found.entries = list(known.values()) or found.entries
+    found.entries = list(known.values())
 
 
 def _is_project(data: Path) -> bool:
