@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from jdarknet.formats.errors import warn
+
 T = TypeVar("T")
 
 
@@ -38,11 +40,13 @@ class Signals(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def printing(self) -> Iterator[None]:
-        """Output that nobody reads any more is one more signal."""
+        """Output that nobody reads any more, or a log on a full disk, is one more signal."""
         try:
             yield
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):  # the latter from a terminal that has hung up
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                warn(f"cannot write to standard output: {error.strerror}")
+            elif error.errno not in (errno.EPIPE, errno.EIO):  # the latter from a terminal that has hung up
                 raise
             self.number = self.number or getattr(signal, "SIGPIPE", signal.SIGTERM)
 

@@ -11,7 +11,7 @@ from jdarknet.cli import outputs
 from jdarknet.cli.inputs import Named, is_live, load_model, named_images, process
 from jdarknet.cli.outputs import Outputs, UniqueNames
 from jdarknet.data.images import read_image
-from jdarknet.data.layout.places import LabelFiles
+from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.pictures import is_drawn, picture_name, write_picture
 from jdarknet.formats.datafile import read_data, read_names
 from jdarknet.formats.errors import DarknetError, warn

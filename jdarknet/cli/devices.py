@@ -21,6 +21,9 @@ def configured(arguments: argparse.Namespace) -> Iterator[None]:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # what it fails at is reported in our own words
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)  # it has its own words for an unused card
     cache.configure()
+    # One seed gives one run, whatever the environment has set for other programs.
+    jax.config.update("jax_threefry_partitionable", True)
+    jax.config.update("jax_enable_x64", False)
     cpu_only = arguments.nogpu or arguments.i == -1
     if cpu_only:
         jax.config.update("jax_platforms", "cpu")

@@ -137,7 +137,7 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown and not cache.repaired(str(message)):
             shown.add(str(message))
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(OSError):
                 print(f"warning: {message}", file=sys.stderr)
 
     shown: set[str] = set()
@@ -159,6 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(unknown + _overview(), file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     arguments = parse(name, words[len(name.split()) :], flags)
+    sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))  # as after `>&-`
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     with warnings.catch_warnings():

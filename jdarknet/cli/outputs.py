@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jdarknet.data.images import SUFFIXES
-from jdarknet.data.layout.places import LABEL_FOLDERS
+from jdarknet.data.layout.label_files import LABEL_FOLDERS
 from jdarknet.data.pictures import is_drawn
 from jdarknet.formats import ultralytics
 from jdarknet.formats.datafile import read_data

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import re
 import sys
 import time
 
@@ -20,6 +21,7 @@ from jdarknet.tasks.drawing import draw
 
 
 def demo(arguments: argparse.Namespace) -> int:
+    arguments.video = arguments.video and re.sub("^file:(//)?", "", arguments.video)
     claims, json_path = Outputs(arguments), arguments.json_file_output
     video_name = arguments.out_filename or (None if json_path else "predictions.mp4")
     video_path = claims.claim(video_name) if video_name else None

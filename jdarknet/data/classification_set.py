@@ -1,5 +1,6 @@
 """Images with one class each, from Darknet lists, a folder for each class, or IDX files."""
 
+import functools
 import re
 import zlib
 from collections.abc import Sequence
@@ -9,10 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jdarknet.data.images import ImageLike
-from jdarknet.data.layout.survey import checksums, survey
+from jdarknet.data.layout.classes import match_names
+from jdarknet.data.layout.discovery import survey
+from jdarknet.data.layout.survey import checksums
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.idx import read_idx
-from jdarknet.formats.paths import Bases, folded
+from jdarknet.formats.paths import Bases
+from jdarknet.formats.splits import split_named
 
 _IDX_IMAGES = r"images([-.])idx[34]"
 
@@ -29,7 +33,7 @@ class _Labeller:
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
         self._indices = {label: index for index, label in enumerate(labels)}
-        self._folded = [folded(label) for label in labels]
+        self._of_folder = functools.cache(lambda name: match_names([name], labels).get(name))
         self._lengths = sorted({len(label) for label in labels}, reverse=True)
 
     def _within(self, text: str) -> set[str]:
@@ -45,12 +49,14 @@ class _Labeller:
         return {text[a:b] for a, b in spans if not any(c <= a and b <= d and d - c > b - a for c, d in spans)}
 
     def __call__(self, path: Path) -> int:
-        folder = path.absolute().parent.name
-        if folder in self._indices:
-            return self._indices[folder]
-        if self._folded.count(folded(folder)) == 1:
-            return self._folded.index(folded(folder))
-        found = self._within(path.stem) or self._within(folder)
+        folder, outer = (parent.name for parent in (path.absolute().parent, path.absolute().parent.parent))
+        in_name = functools.partial(self._within, path.stem)
+        is_split = split_named(folder) and not split_named(outer) and in_name()  # train/ may hold more than trains
+        if (index := self._of_folder(folder)) is not None and not is_split:
+            return index
+        found = in_name() or self._within(folder)
+        if not found and (index := self._of_folder(outer)) is not None:  # cat/images/1.jpg
+            return index
         if len(found) == 1:
             return self._indices[found.pop()]
         if found:

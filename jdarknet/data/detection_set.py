@@ -10,9 +10,10 @@ import numpy as np
 
 from jdarknet.data.images import Header, read_header
 from jdarknet.data.layout import boxes
-from jdarknet.data.layout.classes import match_categories, match_names
+from jdarknet.data.layout.classes import match_categories, match_names, misnumbered
+from jdarknet.data.layout.discovery import survey
 from jdarknet.data.layout.sources import gather_labels
-from jdarknet.data.layout.survey import Entry, Survey, checksums, survey
+from jdarknet.data.layout.survey import Entry, Survey, checksums
 from jdarknet.formats.errors import DarknetError, warn, warn_of
 from jdarknet.formats.labels import Labels
 from jdarknet.formats.paths import Bases, distinct_names
@@ -72,6 +73,7 @@ def detection_set(
     """Those of the entries that `gather_labels` kept."""
     entries = [entry for entry in entries if entry.path in sources]
     categories = {each.path: match_categories(each.path, list(each.categories), names) for each in found.annotations}
+    problems += misnumbered(found, sources, names)
     rows = _rows(found.source, sources, names, categories, problems, decode)
     paths = [entry.path for entry in entries]
     samples = [

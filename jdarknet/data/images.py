@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import struct
 import threading
 import warnings
 import zlib
@@ -85,10 +86,13 @@ def _to_eight_bits(image: np.ndarray) -> np.ndarray:
     are stretched over the whole range, but for the odd dead or hot pixel."""
     if image.dtype == np.uint8:
         return image
+    if image.dtype == np.uint16 and not (image % 257).any():  # widened from 8 bits
+        return (image >> 8).astype(np.uint8)
     values = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
     sample = values[::2, ::2]
-    low, high = np.quantile(sample, [0.001, 0.999])
-    bits = next((bits for bits in (8, 10, 12, 14) if values.max() < 1 << bits), 16)
+    scene = sample[(sample > values.min()) & (sample < values.max())]  # without borders and burnt-in text
+    low, high = np.quantile(scene if scene.size else values, [0.001, 0.999])
+    bits = next((bits for bits in (8, 10, 12, 14) if high < 1 << bits), 16)
     full = 1 if image.dtype.kind == "f" else 1 << bits
     is_raw = low < high and (low < 0 or high > full or high - low < full / 8)
     if is_raw:
@@ -140,11 +144,13 @@ def read_header(path: Path) -> Header:
     """Decodes the pixels only where Pillow does not know the format."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
-            tag = Image.Image.getexif(file).get(ExifTags.Base.Orientation, 1)  # a PNG's own getexif decodes it all
+            exif = Image.Exif()  # `getexif` would decode a whole PNG, and follow XMP, which the decoder does not
+            exif.load(file.info.get("exif", b""))
+            tag = getattr(file, "tag_v2", exif).get(ExifTags.Base.Orientation, 1)
             header = Header(file.size, tag if tag in range(1, 9) else 1)
             is_stored_size = header.swaps_sides and file.format != "TIFF"
             return header._replace(size=file.size[::-1]) if is_stored_size else header
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError):
         height, width = read_image(path).shape[:2]
         return Header((width, height))
 

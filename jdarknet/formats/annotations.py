@@ -57,17 +57,17 @@ def read_coco(path: Path) -> Annotations | None:
         ):
             return None
         categories = sorted(document["categories"], key=lambda category: category["id"])
-        names = {category["id"]: str(category["name"]).strip() for category in categories}
-        boxes: dict[Any, list[Box]] = {image["id"]: [] for image in document["images"]}
+        names = {str(category["id"]): str(category["name"]).strip() for category in categories}
+        boxes: dict[str, list[Box]] = {str(image["id"]): [] for image in document["images"]}
         if len(boxes) < len(document["images"]):
-            ((id_, _),) = collections.Counter(image["id"] for image in document["images"]).most_common(1)
+            ((id_, _),) = collections.Counter(str(image["id"]) for image in document["images"]).most_common(1)
             raise ValueError(f"two images have the id {id_}")
         used = set()
         for number, entry in enumerate(document.get("annotations", ())):
             where = f"{path}: annotation {entry.get('id', number)}"
             place, crowd = from_corner(*map(float, entry["bbox"])), entry.get("iscrowd") in (1, "1")
-            boxes[entry["image_id"]].append(Box(where, names[entry["category_id"]], place, crowd))
-            used.add(entry["category_id"])
+            boxes[str(entry["image_id"])].append(Box(where, names[str(entry["category_id"])], place, crowd))
+            used.add(str(entry["category_id"]))
         where = str(path)
         # Label Studio states the size of the stored pixels, but measures its boxes on the upright image.
         info = document.get("info")
@@ -75,14 +75,14 @@ def read_coco(path: Path) -> Annotations | None:
         images = []
         for image in document["images"]:
             size = stated_size(image.get("width"), image.get("height"))
-            labels = Labels(path, boxes[image["id"]], True, size, upright)
+            labels = Labels(path, boxes[str(image["id"])], True, size, upright)
             images.append(Annotated(str(image["file_name"]), labels, image["id"]))
-        classes = [each for each in categories if each["id"] in used or not _is_placeholder(each, categories)]
+        classes = [each for each in categories if str(each["id"]) in used or not _is_placeholder(each, categories)]
     except KeyError as error:
         raise DarknetError(f"{where}: not valid COCO: it lacks the key or id {error}") from None
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise DarknetError(f"{where}: not valid COCO: {error}") from None
-    return Annotations(path, {names[each["id"]]: each["id"] for each in classes}, images)
+    return Annotations(path, {names[str(each["id"])]: each["id"] for each in classes}, images)
 
 
 def _cvat_place(shape: ElementTree.Element) -> tuple[float, ...] | None:

@@ -11,8 +11,6 @@ from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import read_bytes, read_lines
 
-OVERHANG = 0.1  # of the image: a point further over the edge than this is a mistake, not a rounding
-
 
 class Box(NamedTuple):
     where: str
@@ -57,8 +55,9 @@ def _place(numbers: list[float], keypoint_values: int) -> tuple[float, ...] | No
         return None
     if len(numbers) in (4, 4 + keypoint_values):
         return tuple(numbers[:4])
+    # A turned box may stick out of the image, but a keypoint's visibility of 2 is no coordinate.
     is_polygon = len(numbers) >= 6 and len(numbers) % 2 == 0
-    return around(numbers) if is_polygon and min(numbers) >= -OVERHANG and max(numbers) <= 1 + OVERHANG else None
+    return around(numbers) if is_polygon and min(numbers) > -0.5 and max(numbers) < 1.5 else None
 
 
 def read_darknet_labels(path: Path, problems: list[str], keypoint_values: int = 0) -> Labels:

@@ -10,8 +10,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from jdarknet.formats.errors import DarknetError, warn, warn_of
+from jdarknet.formats.splits import split_named
 
 _EXPORTED_PREFIXES = {"data", ".."}  # CVAT and Roboflow start their paths with these, though they lead nowhere
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle"}  # hidden on the machines that make them
 
 
 def folded(name: str) -> str:
@@ -30,9 +32,9 @@ def files_under(folder: Path) -> list[Path]:
     """Every file in a folder and its subfolders, in order. Hidden ones are skipped, and no folder is entered twice."""
     files, unreadable = [], []
     entered = set(folder.resolve().parents)  # a link to one of these is a loop too
-    pending = collections.deque([folder])
-    while pending:
-        current = pending.popleft()
+    pending, links = collections.deque([folder]), collections.deque[Path]()
+    while pending or links:
+        current = (pending or links).popleft()
         if (real := current.resolve()) in entered:
             continue
         entered.add(real)
@@ -43,12 +45,14 @@ def files_under(folder: Path) -> list[Path]:
             continue
         for entry in entries:
             path = current / entry.name
-            if entry.name.startswith("."):
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
                 continue
             if entry.is_dir(follow_symlinks=False):
-                pending.appendleft(path)
+                pending.append(path)
             elif entry.is_symlink() and os.path.isdir(path):  # noqa: PTH112, Path's raises on a forbidden target
-                pending.append(path)  # last, so that a folder goes by its real name
+                # A folder goes by its real name, unless only the link tells its split.
+                tells_split = split_named(entry.name) and not split_named(path.resolve().name)
+                (pending.appendleft if tells_split else links.append)(path)
             elif entry.is_symlink() or entry.is_file():
                 files.append(path)
     warn_of(folder, unreadable, "folder(s) cannot be read, and are left out")

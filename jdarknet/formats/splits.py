@@ -1,5 +1,6 @@
 """The names that data sets give their splits."""
 
+import functools
 import re
 from typing import Literal
 
@@ -18,6 +19,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
+@functools.lru_cache(1024)
 def _split_of_word(word: str) -> Split | None:
     return next((split for split, words in _WORDS.items() if re.fullmatch(f"({words})({_FILLERS})?", word)), None)
 
@@ -33,4 +35,5 @@ def split_mentioned(name: str) -> Split | None:
 def split_named(name: str) -> Split | None:
     """Like `split_mentioned`, for a name that says nothing else: obj_Train_data or val2017, but not test_tubes."""
     is_plain = all(_split_of_word(word) or re.fullmatch(_FILLERS, word) for word in _words(name))
-    return split_mentioned(name) if is_plain else None
+    is_vague = _words(name) in (["dev"], ["eval"])  # dev1 may be a device
+    return split_mentioned(name) if is_plain and not is_vague else None

@@ -27,6 +27,8 @@ def conv(
     x = jnp.asarray(x)
     if x.ndim != 4 or weights.ndim != 4 or x.shape[3] != weights.shape[2] * groups or weights.shape[3] % groups:
         raise ValueError(f"cannot convolve NHWC {x.shape} with HWIO {weights.shape} in {groups} group(s)")
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise ValueError(f"cannot convolve {x.dtype}: the weights would be rounded to it; convert x to floats")
     window = Window.of(weights.shape[:2], stride, padding, dilation)
     lowering = choose(x.shape, weights.shape, window) if on_cpu() and x.dtype == jnp.float32 else direct.plain
     return lowering(x, weights.astype(x.dtype, copy=False), window)

@@ -108,9 +108,10 @@ class Pipeline(Generic[Result]):
 
 
 def _as_many(images: Any) -> Iterable[ImageLike]:
-    """One path or one array is iterable too, but by letters or rows. [N, H, W] is a stack of grey images."""
+    """One path or one array is iterable too, but by letters or rows. [N, H, W] is a stack of grey images, if
+    neither end could be channels."""
     shape: tuple[int, ...] = getattr(images, "shape", ())
-    is_one = isinstance(images, str | os.PathLike) or len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+    is_one = isinstance(images, str | os.PathLike) or len(shape) == 2 or (len(shape) == 3 and min(shape[::2]) <= 4)
     return [images] if is_one else images
 
 

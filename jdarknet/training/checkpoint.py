@@ -4,6 +4,7 @@
 replaced, and older ones go only afterwards, so the weights file has its checkpoint at every moment.
 """
 
+import contextlib
 import functools
 import logging
 import os
@@ -11,6 +12,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +65,17 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=options)
 
 
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Tensorstore takes a backslash in a name for a separator, so it is shown a link in place of such a path."""
+    if "\\" not in folder.as_posix():
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        (link := Path(temporary, "link")).symlink_to(folder.parent)
+        yield link / folder.name
+
+
 def _names(run: Run) -> list[str]:
     """A name for each leaf. Optimiser arrays go by their field, whatever their place in the chain.
 
@@ -86,7 +99,9 @@ def save(net: Network, run: Run, notes: Notes, weights: Path) -> None:
     folder = folder_of(weights) / str(images_seen(run.state))
     arrays = dict(zip(_names(run), jax.tree.leaves(run)))
     try:
-        _checkpointer().save(folder, {"version": VERSION, "notes": notes._asdict(), "run": arrays}, force=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with _plainly_named(folder) as alias:
+            _checkpointer().save(alias, {"version": VERSION, "notes": notes._asdict(), "run": arrays}, force=True)
     except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
         for partial in folder.parent.glob(f"{folder.name}.*"):
             shutil.rmtree(partial, ignore_errors=True)
@@ -114,7 +129,8 @@ def restore(net: Network, template: Run, weights: Path, params: Params, state: S
     if not folder.is_dir():
         return None
     try:
-        saved = _read(folder)
+        with _plainly_named(folder) as alias:
+            saved = _read(alias)
         version, arrays = saved["version"], saved["run"]
     except Exception as error:  # orbax and tensorstore have no common error
         cause = str(error).splitlines()[0][:200]

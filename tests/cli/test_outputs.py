@@ -35,6 +35,7 @@ def contents():
         ),
         *(f"detect det.cfg det.weights shapes -out {name}" for name in ("det.weights", "same.weights", "coco.json")),
         f"detector demo {MODEL} clip.mp4 -out_filename ./clip.mp4",
+        f"detector demo {MODEL} file:clip.mp4 -out_filename clip.mp4",
         f"detector demo {MODEL} clip.mp4 -json_file_output train.txt",
         "detector valid coco.data det.cfg det.weights -out coco",
         "detector calc_anchors anchors.data -width 32 -height 32",
@@ -129,6 +130,14 @@ def test_a_closed_pipe_or_a_signal_keeps_the_results_so_far(jdarknet, number):
             process.send_signal(number)
         assert process.wait(60) == 128 + number and b"error" not in process.stderr.read().lower()
     assert len(json.loads(Path("r.json").read_text())) == 1 + (number == signal.SIGPIPE)
+
+
+def test_a_log_on_a_full_disk_is_not_blamed_on_the_results(jdarknet):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "jdarknet", "detector", "test", *MODEL.split(), "shapes", "-out", "r.json"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode and "cannot write to standard output" in result.stderr and "r.json" not in result.stderr
+    assert json.loads(Path("r.json").read_text())[0]["filename"] == "shapes/0000.jpg"
 
 
 def test_paths_that_arrive_one_by_one_are_checked_too(jdarknet):

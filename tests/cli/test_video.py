@@ -4,6 +4,7 @@ import http.server
 import json
 import resource
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ import cv2
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import jdarknet as jd
 from jdarknet.data import video
@@ -34,7 +36,8 @@ def record(path, times, codec="libx264", pixels="yuv420p", size=(48, 64), rotati
     """`times` are in milliseconds."""
     with av.open(str(Path(path).absolute()), "w", container_options=options or {}) as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width, stream.pix_fmt = *size, pixels
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *size, pixels
         if not path.endswith(".avi"):
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
@@ -87,7 +90,7 @@ def test_h264_for_browsers_with_uneven_times_and_an_odd_size(jdarknet):
         np.testing.assert_allclose(frame[12::24, 16::32], picture(index)[12::24, 16::32], atol=12)
 
 
-@pytest.mark.parametrize("suffix", video._ENCODINGS)
+@pytest.mark.parametrize("suffix", sorted(video._ENCODINGS.keys() - {".gif"}))
 def test_every_container(jdarknet, suffix):
     record("in.mp4", range(0, 400, 40))
     jdarknet(f"{DEMO} in.mp4 -thresh 1 -out_filename out{suffix}")
@@ -125,6 +128,39 @@ def test_a_file_that_is_cut_short_keeps_its_frames_and_fails(jdarknet, name):
     Path(name).write_bytes(Path(name).read_bytes()[: Path(name).stat().st_size // 2])
     assert "of 8.0 seconds" in jdarknet(f"{DEMO} {name} -thresh 1 -json_file_output r.json", status=1)
     assert 80 < frame_count() < 110
+
+
+def test_a_gif(jdarknet):
+    record("in.mp4", range(0, 400, 40))
+    jdarknet(f"{DEMO} in.mp4 -out_filename out.gif")
+    assert (Image.open("out.gif").n_frames, Image.open("out.gif").info["duration"]) == (10, 40)
+
+
+def test_reordered_frames_in_an_avi_keep_their_pace(jdarknet):
+    record("in.avi", range(0, 2000, 40))
+    assert "warning" not in jdarknet(f"{DEMO} in.avi -thresh 1")
+    with av.open("predictions.mp4") as container:
+        assert [round(1000 * frame.time) for frame in container.decode(video=0)] == list(range(0, 2000, 40))
+
+
+def test_an_avi_from_a_pipe_is_whole(jdarknet):
+    record("in.avi", range(0, 400, 40), "mjpeg", "yuvj420p")
+    data = bytearray(Path("in.avi").read_bytes())
+    struct.pack_into("<I", data, data.index(b"strh") + 40, 1 << 30)
+    Path("in.avi").write_bytes(data)
+    assert "Saved 10 frame(s)" in jdarknet(f"{DEMO} in.avi -thresh 1")
+
+
+@pytest.mark.parametrize(
+    ("name", "end", "status", "message"), [("a.mkv", 0.6, 0, "have no frames"), ("a.mp4", 1, 1, "cut short")]
+)
+def test_zeros_in_place_of_many_frames(jdarknet, name, end, status, message):
+    record(name, range(0, 20_000, 40), "mjpeg", "yuvj420p", options={"movflags": "faststart"} if "mp4" in name else {})
+    data = np.fromfile(name, np.uint8)
+    data[int(0.4 * len(data)) : int(end * len(data))] = 0
+    data.tofile(name)
+    assert message in jdarknet(f"{DEMO} {name} -thresh 1 -json_file_output r.json", status=status)
+    assert frame_count() > (300 if end < 1 else 180)
 
 
 @pytest.mark.parametrize("room", [100, 3000, -50])

@@ -58,6 +58,16 @@ def test_every_suffix_can_be_read(tmp_path, suffix):
     np.testing.assert_allclose(read_image(path), white, atol=2)
 
 
+def test_an_orientation_in_xmp_alone_turns_nothing(tmp_path):
+    Image.fromarray(RGB).save(path := tmp_path / "a.jpg", xmp=b'<rdf:Description tiff:Orientation="6"/>')
+    assert read_header(path) == ((6, 4), 1) and read_image(path).shape == RGB.shape
+
+
+def test_a_dark_image_that_was_widened_from_8_bits_stays_dark(tmp_path):
+    cv2.imwrite(str(path := tmp_path / "a.tiff"), (RGB // 16).astype(np.uint16)[..., ::-1] * 257)
+    np.testing.assert_array_equal(read_image(path), RGB // 16)
+
+
 LEVELS = np.tile(np.arange(256, dtype=np.uint8), (64, 1))
 
 
@@ -79,9 +89,10 @@ def test_deep_images_keep_their_contrast(tmp_path, deep):
 
 
 @pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
-def test_dead_and_hot_pixels_do_not_set_the_range(tmp_path):
-    deep = LEVELS.astype(np.uint16) * 2 + 7200
-    deep[0, :2] = 0, 65535
+@pytest.mark.parametrize(("gain", "offset"), [(2, 7200), (16, 0)])
+def test_dead_pixels_borders_and_burnt_in_text_do_not_set_the_range(tmp_path, gain, offset):
+    deep = LEVELS.astype(np.uint16) * gain + offset
+    deep[0, :128], deep[0, 128:] = 0, 65535
     cv2.imwrite(str(path := tmp_path / "a.png"), deep)
     np.testing.assert_array_equal(read_image(path, 1)[1:, :, 0], LEVELS[1:])
 

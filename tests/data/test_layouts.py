@@ -391,3 +391,115 @@ def test_a_project_inside_its_set_is_no_part_of_it(small, jdarknet, monkeypatch)
     jdarknet("new .")
     layouts.put_photos(Path("images"), small.test, layouts.yolo, Path("labels"))
     assert "9 images to train on, and 2 to validate" in jdarknet("new .")
+
+
+def stems(samples):
+    return sorted(sample.path.stem for sample in samples)
+
+
+@pytest.mark.parametrize("second", [layouts.roboflow_yolo, layouts.cvat_yolo, layouts.label_studio_yolo], **by_name)
+def test_exports_side_by_side_each_keep_their_split(second, small):
+    layouts.roboflow_yolo(ROOT / "one", small), second(ROOT / "two", small)
+    opened = open_set(ROOT)
+    assert [len(opened.train), len(opened.valid)] == ([12, 6] if second in layouts.WITH_SPLITS else [15, 3])
+
+
+@pytest.mark.parametrize("layout", [layouts.cvat_yolo, layouts.cvat_coco, layouts.cvat_ultralytics], **by_name)
+def test_an_export_for_each_split(layout, small):
+    for word, photos in small.splits("train", "val", "test"):
+        layout(ROOT / word, Set(small.names, photos, [], []))
+    opened = open_set(ROOT)
+    assert (stems(opened.train), stems(opened.valid)) == ([f"p{n}" for n in range(6)], ["p6", "p7", "p8"])
+
+
+@pytest.mark.parametrize("by", ["annotations", "lists", "links"])
+def test_a_folder_tells_the_split_of_what_is_in_it(by, small):
+    for day, (word, photos) in enumerate(small.splits("train", "val", "test")):
+        layouts.put_photos(ROOT / (f"day{day}" if by == "links" else "images"), photos, layouts.yolo)
+        if by == "annotations":
+            put(ROOT / f"annotations/{word}/instances.json", layouts.coco(photos, small.names))
+        elif by == "lists":
+            put(ROOT / word / "list.txt", layouts.lines(photo.path.name for photo in photos))
+        else:
+            (ROOT / word).symlink_to(f"day{day}")
+    opened = open_set(ROOT)
+    assert (stems(opened.train), stems(opened.valid)) == ([f"p{n}" for n in range(6)], ["p6", "p7", "p8"])
+
+
+def test_linked_images_keep_their_labels_in_a_project(small, jdarknet):
+    layouts.roboflow_yolo(ROOT, small)
+    (ROOT / "train/images").rename("elsewhere")
+    (ROOT / "train/images").symlink_to(Path("elsewhere").absolute())
+    jdarknet("new set")
+    assert_project_is("set-training/set.data", small)
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [("train_images", "train_labels"), ("images", "annotations/xmls"), ("images/train", "labels"), ("a", "a/Label")],
+)
+def test_other_homes_of_labels(images, labels, small):
+    layouts.put_photos(ROOT / images, small.train, layouts.yolo, ROOT / labels)
+    assert_same(read(ROOT, small.names), small.names, small.train, small.names)
+
+
+def test_files_that_are_about_something_else(small):
+    layouts.plain(ROOT, small)
+    put(ROOT / "yolov5/data/coco128.yaml", "train: images/train2017\nval: images/train2017\nnames: [person]\n")
+    put(ROOT / "images/p1.xml", "<metadata/>"), put(ROOT / "log.json", "{cut")
+    put(ROOT / "samples/test.jpg", small.train[0].path), put(ROOT / "images/@eaDir/thumb.jpg", small.train[0].path)
+    opened = open_set(ROOT)
+    assert opened.names == small.names
+    assert_same(opened.train, opened.names, small.train, small.names)
+
+
+@pytest.mark.parametrize("name", ["/mnt/gone/set/p6.jpg", "day2/p6.jpg", "images/val/p6.jpg"])
+def test_no_other_image_stands_in_for_a_missing_one(small, name):
+    layouts.put_photos(ROOT / "images/day1", small.valid, layouts.yolo)
+    (
+        put(ROOT / "valid.txt", name),
+        put(ROOT / "valid.json", layouts.coco(small.valid[:1], small.names, folder=name[:-6])),
+    )
+    for source in "valid.txt", "valid.json":
+        assert not read_detection_set(ROOT / source, Bases(), small.names, problems := []).samples
+        assert f"cannot find {name}" in problems[0]
+
+
+def test_a_yaml_outside_its_set_still_describes_it(small, jdarknet):
+    for word, photos in small.splits("train", "val"):
+        poses = lambda photo: layouts.yolo(photo).replace("\n", " .1 .1 .9 .9\n")  # noqa: E731
+        layouts.put_photos(ROOT / word / "images", photos, poses, ROOT / word / "labels", skip_empty=True)
+    put(
+        Path("cfg/pose.yaml"),
+        f"path: set\ntrain: train/images\nval: val/images\nnames: {small.names}\nkpt_shape: [2, 2]",
+    )
+    jdarknet("new cfg/pose.yaml")
+    assert_project_is("cfg-training/cfg.data", small)
+
+
+@pytest.mark.parametrize("layout", [layouts.roboflow_yolo, layouts.roboflow_darknet], **by_name)
+def test_names_in_another_order_than_the_labels_own(layout, small):
+    layout(ROOT, small)
+    assert open_set(ROOT / "train").names == small.names
+    with pytest.raises(jd.DarknetError, match="no is class 0 there, and 2 in the names file"):
+        open_set(ROOT, small.names[::-1])
+
+
+def test_half_a_set(small):
+    layouts.roboflow_yolo(ROOT, small)
+    shutil.rmtree(ROOT / "valid/labels")
+    with pytest.raises(jd.DarknetError, match="none of its 3 validation images has a label file"):
+        open_set(ROOT)
+    shutil.rmtree(ROOT / "valid")
+    assert [len(part) for part in open_set(ROOT)[1:3]] == [5, 1]
+    layouts.official_coco(Path("coco"), small), shutil.rmtree("coco/train2017")
+    opened = open_set(Path("coco"))
+    assert stems(opened.train + opened.valid) == ["p6", "p7", "p8"]
+
+
+def test_coco_boxes_in_shares_are_refused(small):
+    document = layouts.coco([small.valid[0]._replace(size=(1, 1))], small.names, folder="photos/")
+    document["images"][0] |= {"width": 40, "height": 24}
+    put(Path("a.json"), document)
+    read_detection_set(Path("a.json"), Bases(), small.names, problems := [])
+    assert problems == ["a.json: annotation 0: these look like shares of the image, and must be pixels"]

@@ -106,6 +106,8 @@ def test_voc_and_coco():
         ("x/location_dog.jpg", "dog"),
         ("dogs/vacation_01.jpg", "dog"),
         ("x/DOG/1.jpg", "dog"),
+        ("x/No Person/1.jpg", "noperson"),
+        ("dog/images/1.jpg", "dog"),
     ],
 )
 def test_class_of_a_path(path, expected):

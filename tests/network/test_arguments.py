@@ -30,7 +30,9 @@ def test_each_takes_one_image_as_one(model, project):
     for one in image, image[..., 0], str(project / "shapes/0000.jpg"):
         (found,) = detect.each(one)
         np.testing.assert_array_equal(found.boxes, detect(one).boxes)
-    assert [found.image_size for found in detect.each(np.stack([image[..., 0]] * 2))] == [(20, 30)] * 2
+    assert [found.image_size for found in detect.each(np.stack([image[..., 0]] * 5))] == [(20, 30)] * 5
+    with pytest.raises(jd.DarknetError, match="this image has 30"):
+        list(detect.each(image.transpose(2, 0, 1)))
 
 
 def test_arrays_of_the_wrong_size_are_not_repeated(model):
@@ -38,6 +40,8 @@ def test_arrays_of_the_wrong_size_are_not_repeated(model):
         jd.ops.batch_norm(np.ones((2, 3, 3, 8), np.float32), np.ones(4, np.float32), np.zeros(4, np.float32))
     with pytest.raises(ValueError, match="2 boxes, 1 scores"):
         jd.ops.nms(np.ones((2, 4)), np.ones(1))
+    with pytest.raises(ValueError, match="cannot convolve uint8"):
+        jd.ops.conv(np.ones((1, 3, 3, 1), np.uint8), np.ones((1, 1, 1, 1), np.float32))
     net, params, state = model
     params["001_convolutional"]["biases"] = np.zeros(8, np.float32)
     with pytest.raises(ValueError, match=r"001_convolutional biases has shape \(8,\)"):

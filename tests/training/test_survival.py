@@ -216,7 +216,7 @@ def test_format_1_opens_as_it_was_left_under_a_bracket(jdarknet):
 
 def test_any_backup_path_resumes_exactly(jdarknet):
     jdarknet(f"{TRAIN} -set net.max_batches=4 -backup calm")
-    folder = "run [1] *?{a,b}%20#é"
+    folder = "run [1] *?{a,b}%20#é\\x"
     output = jdarknet(f"{TRAIN} -set net.max_batches=2 -backup", folder)
     assert "Resuming" in jdarknet(f"{TRAIN} -set net.max_batches=4 -backup", folder, f"{folder}/cls_last.weights")
     assert Path(folder, "cls_final.weights").read_bytes() == Path("calm/cls_final.weights").read_bytes()
@@ -267,7 +267,7 @@ def test_damaged_metrics_lose_only_their_lines(jdarknet):
 
 def test_a_seed_gives_one_run_whatever_the_default_generator(jdarknet):
     jdarknet(f"{TRAIN} -backup calm")
-    finished(TRAIN, JAX_DEFAULT_PRNG_IMPL="rbg")
+    finished(TRAIN, JAX_DEFAULT_PRNG_IMPL="rbg", JAX_THREEFRY_PARTITIONABLE="0", JAX_ENABLE_X64="1")
     assert Path("backup/cls_final.weights").read_bytes() == Path("calm/cls_final.weights").read_bytes()
 
 

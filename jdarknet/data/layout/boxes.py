@@ -8,8 +8,9 @@ import numpy as np
 
 from jdarknet.data.images import Header
 from jdarknet.formats.errors import DarknetError
-from jdarknet.formats.labels import OVERHANG, Labels
+from jdarknet.formats.labels import Labels
 
+_OVERHANG = 0.1  # of the image: a centre further over the edge than this is a mistake, not a rounding
 # For each EXIF orientation, whether the upright image runs against the stored one: across, and down.
 _MIRRORED = {2: (1, 0), 3: (1, 1), 4: (0, 1), 6: (1, 0), 7: (1, 1), 8: (0, 1)}
 
@@ -54,7 +55,9 @@ class Checker:
 
     def rows(self, labels: Labels, named: Mapping[str, int], size: tuple[float, ...], orientation: int) -> Rows:
         """`size` and `orientation` are those of the pixels that the boxes were measured on."""
-        kept = []
+        kept, places = [], [box.place for box in labels.boxes if min(box.place[2:]) > 0]
+        if labels.in_pixels and places and np.max(places) <= 1 < min(size):
+            self._problems.append(f"{labels.boxes[0].where}: these look like shares of the image, and must be pixels")
         for box in labels.boxes:
             if isinstance(box.kind, str) and box.kind not in named:
                 self.unknown[box.kind].append(box.where)
@@ -75,7 +78,7 @@ class Checker:
             self._problems.append(f"{where}: class {kind:g} is not among the {self._classes} classes, 0 to {last}")
         elif max(place) > 2 and not in_pixels:
             self._problems.append(f"{where}: these look like pixels; divide them by the image's width and height")
-        elif min(width, height) < 0 or max(place) > 2 or min(x, y) < -OVERHANG or max(x, y) > 1 + OVERHANG:
+        elif min(width, height) < 0 or max(place) > 2 or min(x, y) < -_OVERHANG or max(x, y) > 1 + _OVERHANG:
             self._problems.append(f"{where}: the box has a negative size or lies outside the image")
         elif min(right, 1) <= max(left, 0) or min(bottom, 1) <= max(top, 0):
             self.repairs["of no size skipped"].append(where)

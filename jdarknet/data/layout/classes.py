@@ -1,10 +1,13 @@
 """Finding a data set's class names, and matching the names in its labels to a names file."""
 
 import collections
+import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
-from jdarknet.data.layout.survey import Survey, descriptions
+from jdarknet.data.layout.label_files import LabelFiles
+from jdarknet.data.layout.survey import Survey
 from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.labels import Labels
@@ -42,16 +45,43 @@ def match_categories(source: object, categories: Sequence[str], names: Sequence[
     return classes
 
 
-def find_names(found: Survey, labels: Sequence[Labels]) -> list[str]:
+def _is_names_file(path: Path) -> bool:
+    return path.suffix.lower() == ".names" or path.name.lower() in _NAMES_FILES
+
+
+def _names_near(found: Survey, labels: Mapping[Path, Sequence[Labels]]) -> dict[Path, list[str]]:
+    """What the numbers in Darknet's label files stand for, by their data.yaml or a names file beside them."""
+    firsts = ((image, each[0]) for image, each in labels.items() if each and not each[0].in_pixels)
+    files, folders = LabelFiles(), {(image.parent, first.path.parent) for image, first in firsts}
+    descriptions = [*found.descriptions, *(files.description(images) for images, _ in folders)] if folders else []
+    stated = {each.path.absolute(): each.names for each in descriptions if each and each.names}
+    for path in filter(_is_names_file, (path for _, folder in folders for path in files.beside(folder))):
+        with contextlib.suppress(DarknetError):  # nobody asked for this file
+            stated[path.absolute()] = read_names(path)
+    return stated
+
+
+def misnumbered(found: Survey, labels: Mapping[Path, Sequence[Labels]], names: Sequence[str]) -> list[str]:
+    """The problems of numbered labels whose own names have the same classes in other places."""
+    problems = []
+    for path, own in sorted(_names_near(found, labels).items()):
+        moved = [word for word, index in match_names(own, names).items() if own[index : index + 1] != [word]]
+        if moved:
+            numbers = f"{own.index(moved[0])} there, and {match_names(moved, names)[moved[0]]} in the names file"
+            problems.append(f"{path}: {moved[0]} is class {numbers}; the labels can follow only one of them")
+    return problems
+
+
+def find_names(found: Survey, labels: Mapping[Path, Sequence[Labels]]) -> list[str]:
     """From the set's annotation files, its data.yaml or its names file; or else from the labels themselves."""
-    kinds = {box.kind for each in labels for box in each.boxes}
+    kinds = {box.kind for sources in labels.values() for each in sources for box in each.boxes}
     numbers = [int(kind) for kind in kinds if not isinstance(kind, str) and kind < _MOST_NUMBERED]
     categories = list(dict.fromkeys(name for each in found.annotations for name in each.categories))
     if categories and not numbers:
         return _distinct(categories)
-    stated = {each.path: each.names for each in descriptions(found.files, []) if each.names}
-    files = [path for path in found.files if path.suffix.lower() == ".names" or path.name.lower() in _NAMES_FILES]
-    stated = stated or {path: names for path in files if (names := read_names(path))}
+    stated = {each.path: each.names for each in found.descriptions if each.names}
+    stated |= {path: names for path in filter(_is_names_file, found.files) if (names := read_names(path))}
+    stated = stated or _names_near(found, labels)  # for a folder that is only a part of a set
     if len(set(map(tuple, stated.values()))) > 1:
         raise DarknetError(f"{' and '.join(map(str, stated))} name different classes; choose one with -names")
     words = _distinct(sorted(kind for kind in kinds if isinstance(kind, str)))

@@ -4,11 +4,12 @@ import collections
 from collections.abc import Sequence
 from pathlib import Path
 
-from jdarknet.data.layout.places import LABEL_SUFFIXES, LabelFiles
-from jdarknet.data.layout.survey import Entry, Survey, is_label_file, without_repeats
+from jdarknet.data.layout.label_files import LabelFiles, is_label_file
+from jdarknet.data.layout.survey import Entry, Survey, without_repeats
 from jdarknet.data.pictures import is_drawn
 from jdarknet.formats.errors import DarknetError, warn_of
 from jdarknet.formats.labels import Labels, read_darknet_labels, read_voc_labels
+from jdarknet.formats.ultralytics import DataYaml
 
 _FORMATS = "Labels are Darknet .txt, VOC .xml, COCO .json or CVAT's annotations.xml"
 
@@ -18,8 +19,13 @@ def gather_labels(found: Survey, entries: Sequence[Entry], problems: list[str]) 
     if found.is_annotation_file:
         return {entry.path: [image.labels for image in found.annotated[entry.path]] for entry in entries}
     files, sources, owners, bare = LabelFiles(), {}, collections.defaultdict(list), []
+
+    def describe(image: Path) -> DataYaml | None:
+        return files.description(image.parent) or next(iter(found.descriptions), None)
+
     for entry in without_repeats(entries):
-        own, described = files.of(entry.path), files.description(entry.path.parent)
+        own, described = files.of(entry.path), describe(entry.path)
+        own[1:] = [file for file in own[1:] if file.suffix.lower() == ".txt" or is_label_file(file)]  # not any XML
         sources[entry.path] = _read(own, described.keypoint_values if described else 0, problems)
         sources[entry.path] += [image.labels for image in found.annotated.get(entry.path, [])]
         for file in own:
@@ -29,9 +35,8 @@ def gather_labels(found: Survey, entries: Sequence[Entry], problems: list[str]) 
     for file, images in owners.items():
         if len(images) > 1 and len({image.resolve() for image in images}) > 1:
             problems.append(f"{' and '.join(map(str, images))} share the labels in {file}; rename one of them")
-    _count_strays(found, files)
 
-    if bare and len(bare) == len(sources) and (found.files or found.unread):
+    if bare and len(bare) == len(sources) and (found.files or found.descriptions):
         raise DarknetError("\n".join(found.unread) or f"{found.source}: has no labels. {_FORMATS}")
     skips_empty = any(labels.skips_empty for each in sources.values() for labels in each)
     fates: dict[str, list[Path]] = collections.defaultdict(list)
@@ -42,7 +47,7 @@ def gather_labels(found: Survey, entries: Sequence[Entry], problems: list[str]) 
         elif found.annotations and not found.unread:
             fates["image(s) are in no annotation file, and are left out"].append(path)
             del sources[path]
-        elif (skips_empty or files.description(path.parent)) and len(bare) < len(sources):
+        elif (skips_empty or describe(path)) and len(bare) < len(sources):
             fates["image(s) have no label file, which in this format means no objects"].append(path)
         else:
             problems += found.unread
@@ -64,11 +69,3 @@ def _read(files: list[Path], keypoint_values: int, problems: list[str]) -> list[
         except DarknetError as error:
             problems.append(str(error))
     return sources
-
-
-def _count_strays(found: Survey, files: LabelFiles) -> None:
-    candidates = [path for path in found.files if path.suffix.lower() in LABEL_SUFFIXES]
-    if candidates:
-        claimed = {file.absolute() for entry in found.entries for file in files.of(entry.path)}
-        strays = [path for path in candidates if path.absolute() not in claimed and is_label_file(path)]
-        warn_of(found.source, strays, "label file(s) have no image, and are left out")
