@@ -1,8 +1,10 @@
 """Stopping a long job between two of its steps, so that it can keep what it has done."""
 
+import _thread
 import contextlib
 import errno
 import signal
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -17,6 +19,23 @@ class Stopped(BaseException):
 
     def __init__(self, number: int) -> None:
         self.number = number
+
+
+@contextlib.contextmanager
+def never_swallowed() -> Iterator[None]:
+    """Python drops a Ctrl-C that lands in JAX's callback for the garbage collector, so it is sent again."""
+
+    def hook(event: "sys.UnraisableHookArgs") -> None:
+        if event.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, _thread.interrupt_main).start()
+        elif event.exc_type is not Stopped:  # its signal is noted already
+            previous(event)
+
+    previous, sys.unraisablehook = sys.unraisablehook, hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
 
 
 class Signals(contextlib.ExitStack):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jdarknet.cli.flags import COMMON, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
-from jdarknet.signals import Stopped
+from jdarknet.signals import Stopped, never_swallowed
 
 
 class Command(NamedTuple):
@@ -162,7 +162,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))  # as after `>&-`
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), never_swallowed():
         try:
             status = _run(name, arguments)
             sys.stdout.flush()  # to meet a broken pipe here, not as the interpreter exits

@@ -5,9 +5,14 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
+_LONGEST_WARPED = 32_766  # OpenCV 4 counts a side in 16 bits
+
 
 def warp(image: np.ndarray, to_source: np.ndarray, size: tuple[int, ...], fill: tuple[float, ...]) -> np.ndarray:
     """Samples an image bilinearly at `to_source @ (x, y, 1)`, for augmentation."""
+    if max(image.shape) > _LONGEST_WARPED:
+        down, across = (-(-side // _LONGEST_WARPED) for side in image.shape[:2])
+        image, to_source = np.ascontiguousarray(image[::down, ::across]), to_source / [[across], [down]]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(image, to_source, (size[1], size[0]), None, flags, cv2.BORDER_CONSTANT, fill).reshape(
         *size[:2], -1

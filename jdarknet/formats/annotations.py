@@ -4,6 +4,7 @@ import collections
 import itertools
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -32,6 +33,13 @@ def read_annotations(path: Path) -> Annotations | None:
     return (read_coco if path.suffix.lower() == ".json" else read_cvat)(path)
 
 
+def _id(value: object) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if isinstance(value, int):
+        return value
+    return int(whole[1]) if (whole := re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0)?", str(value))) else str(value)
+
+
 def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
     """Masks are most of a COCO file, so each goes as soon as it is parsed."""
     polygons = entry.pop("segmentation", None)
@@ -56,18 +64,18 @@ def read_coco(path: Path) -> Annotations | None:
             "images" in document and {"annotations", "categories"} & set(document)
         ):
             return None
-        categories = sorted(document["categories"], key=lambda category: category["id"])
-        names = {str(category["id"]): str(category["name"]).strip() for category in categories}
-        boxes: dict[str, list[Box]] = {str(image["id"]): [] for image in document["images"]}
+        categories = sorted(document["categories"], key=lambda category: _id(category["id"]))
+        names = {_id(category["id"]): str(category["name"]).strip() for category in categories}
+        boxes: dict[int | str, list[Box]] = {_id(image["id"]): [] for image in document["images"]}
         if len(boxes) < len(document["images"]):
-            ((id_, _),) = collections.Counter(str(image["id"]) for image in document["images"]).most_common(1)
+            ((id_, _),) = collections.Counter(_id(image["id"]) for image in document["images"]).most_common(1)
             raise ValueError(f"two images have the id {id_}")
         used = set()
         for number, entry in enumerate(document.get("annotations", ())):
             where = f"{path}: annotation {entry.get('id', number)}"
             place, crowd = from_corner(*map(float, entry["bbox"])), entry.get("iscrowd") in (1, "1")
-            boxes[str(entry["image_id"])].append(Box(where, names[str(entry["category_id"])], place, crowd))
-            used.add(str(entry["category_id"]))
+            boxes[_id(entry["image_id"])].append(Box(where, names[_id(entry["category_id"])], place, crowd))
+            used.add(_id(entry["category_id"]))
         where = str(path)
         # Label Studio states the size of the stored pixels, but measures its boxes on the upright image.
         info = document.get("info")
@@ -75,14 +83,15 @@ def read_coco(path: Path) -> Annotations | None:
         images = []
         for image in document["images"]:
             size = stated_size(image.get("width"), image.get("height"))
-            labels = Labels(path, boxes[str(image["id"])], True, size, upright)
-            images.append(Annotated(str(image["file_name"]), labels, image["id"]))
-        classes = [each for each in categories if str(each["id"]) in used or not _is_placeholder(each, categories)]
+            id_ = image["id"] if isinstance(image["id"], str) else _id(image["id"])  # as results must give it
+            labels = Labels(path, boxes[_id(id_)], True, size, upright)
+            images.append(Annotated(str(image["file_name"]), labels, id_))
+        classes = [each for each in categories if _id(each["id"]) in used or not _is_placeholder(each, categories)]
     except KeyError as error:
         raise DarknetError(f"{where}: not valid COCO: it lacks the key or id {error}") from None
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise DarknetError(f"{where}: not valid COCO: {error}") from None
-    return Annotations(path, {names[str(each["id"])]: each["id"] for each in classes}, images)
+    return Annotations(path, {names[_id(each["id"])]: _id(each["id"]) for each in classes}, images)
 
 
 def _cvat_place(shape: ElementTree.Element) -> tuple[float, ...] | None:

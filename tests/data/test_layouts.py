@@ -503,3 +503,15 @@ def test_coco_boxes_in_shares_are_refused(small):
     put(Path("a.json"), document)
     read_detection_set(Path("a.json"), Bases(), small.names, problems := [])
     assert problems == ["a.json: annotation 0: these look like shares of the image, and must be pixels"]
+
+
+def test_ids_may_be_floats_or_text(small):
+    document = layouts.coco(small.valid, small.names, first=9, folder="photos/")
+    for category in document["categories"]:
+        category["id"] = str(category["id"])
+    for entry in document["annotations"]:
+        entry |= {"category_id": float(entry["category_id"]), "image_id": str(entry["image_id"])}
+    put(Path("a.json"), document)
+    opened = open_set(Path("a.json"))
+    assert (opened.names, opened.category_ids) == (small.names, [9, 10, 11])
+    assert_same(opened.train + opened.valid, opened.names, small.valid, small.names)

@@ -1,18 +1,21 @@
 """From a label file's boxes to checked rows of (class, cx, cy, w, h), as shares of the upright image."""
 
 import collections
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jdarknet.data.images import Header
-from jdarknet.formats.errors import DarknetError
+from jdarknet.data.images import read_header
+from jdarknet.data.layout.classes import match_names
+from jdarknet.data.layout.rotation import Canvas, canvases
+from jdarknet.formats.errors import DarknetError, warn, warn_of
 from jdarknet.formats.labels import Labels
 
 _OVERHANG = 0.1  # of the image: a centre further over the edge than this is a mistake, not a rounding
-# For each EXIF orientation, whether the upright image runs against the stored one: across, and down.
-_MIRRORED = {2: (1, 0), 3: (1, 1), 4: (0, 1), 6: (1, 0), 7: (1, 1), 8: (0, 1)}
+NO_BOXES = np.zeros((0, 5), np.float32)
 
 
 class Rows(NamedTuple):
@@ -21,31 +24,7 @@ class Rows(NamedTuple):
     easy: np.ndarray  # the boxes that are not marked difficult
 
 
-def _same_shape(size: tuple[float, float], other: tuple[int, int]) -> bool:
-    """Whether one is the other scaled, but for rounding to whole pixels."""
-    slack = max(1 / min(*size, *other), 0.005)
-    return abs(size[0] / size[1] * other[1] / other[0] - 1) <= slack
-
-
-def is_sideways(labels: Labels, header: Header) -> bool | None:
-    """Whether a file states the size of the stored pixels, not the upright ones. None if the size cannot tell."""
-    if labels.size is None:
-        return None
-    upright = _same_shape(labels.size, header.size)
-    stored = _same_shape(labels.size, header.size[::-1] if header.swaps_sides else header.size)
-    if not upright and not stored:
-        sizes = "{:g}x{:g}, but the upright image is {}x{}".format(*labels.size, *header.size)
-        raise DarknetError(f"{labels.path} gives its size as {sizes}; it was turned, cropped or stretched since")
-    return None if upright == stored else stored
-
-
-def _upright(place: tuple[float, ...], orientation: int) -> tuple[float, ...]:
-    x, y, width, height = (place[i] for i in ((1, 0, 3, 2) if orientation > 4 else range(4)))
-    across, down = _MIRRORED.get(orientation, (0, 0))
-    return 1 - x if across else x, 1 - y if down else y, width, height
-
-
-class Checker:
+class _Checker:
     """Adds each mistake to `problems`, and the place of each box that it mends or skips to `repairs`."""
 
     def __init__(self, classes: int, problems: list[str]) -> None:
@@ -53,18 +32,16 @@ class Checker:
         self.repairs: dict[str, list[str]] = collections.defaultdict(list)
         self.unknown: dict[str, list[str]] = collections.defaultdict(list)  # by class name
 
-    def rows(self, labels: Labels, named: Mapping[str, int], size: tuple[float, ...], orientation: int) -> Rows:
-        """`size` and `orientation` are those of the pixels that the boxes were measured on."""
+    def rows(self, labels: Labels, named: Mapping[str, int], canvas: Canvas) -> Rows:
         kept, places = [], [box.place for box in labels.boxes if min(box.place[2:]) > 0]
-        if labels.in_pixels and places and np.max(places) <= 1 < min(size):
+        if labels.in_pixels and places and np.max(places) <= 1 < min(canvas.size):
             self._problems.append(f"{labels.boxes[0].where}: these look like shares of the image, and must be pixels")
         for box in labels.boxes:
             if isinstance(box.kind, str) and box.kind not in named:
                 self.unknown[box.kind].append(box.where)
                 continue
             kind = named[box.kind] if isinstance(box.kind, str) else box.kind
-            shares = tuple(value / side for value, side in zip(box.place, size * 2))
-            if row := self._checked(box.where, kind, _upright(shares, orientation), labels.in_pixels):
+            if row := self._checked(box.where, kind, canvas.upright_shares(box.place), labels.in_pixels):
                 kept.append((*row, box.crowd, box.difficult))
         table = np.array(kept, np.float32).reshape(-1, 7)
         rows, crowd, difficult = table[:, :5], table[:, 5] > 0, table[:, 6] > 0
@@ -91,7 +68,7 @@ class Checker:
         return None
 
 
-def agree(first: Rows, second: Rows, size: tuple[int, int]) -> bool:
+def _agree(first: Rows, second: Rows, size: tuple[int, int]) -> bool:
     """To within the two pixels that formats differ by. Darknet's converter for VOC drops the difficult objects."""
     tolerance = np.array([0.5, *(2.5 / side for side in size * 2)])
 
@@ -105,3 +82,35 @@ def agree(first: Rows, second: Rows, size: tuple[int, int]) -> bool:
         return np.vstack([rows.boxes, rows.crowds])
 
     return any(same(pick(first), pick(second)) for pick in (lambda r: r.boxes, lambda r: r.easy, with_crowds))
+
+
+def checked_rows(
+    source: Path,
+    sources: Mapping[Path, Sequence[Labels]],
+    names: Sequence[str],
+    categories: Mapping[Path, Mapping[str, int]],
+    problems: list[str],
+) -> dict[Path, Rows]:
+    """For each image. `categories` has the classes of each annotation file; other labels' names are matched here."""
+    headers = {}
+    for path in (path for path, each in sources.items() if each):
+        with contextlib.suppress(DarknetError):  # decoding the image will say what is wrong with it
+            headers[path] = read_header(path)
+    kinds = {box.kind for each in sources.values() for labels in each for box in labels.boxes}
+    named = match_names((kind for kind in kinds if isinstance(kind, str)), names)
+    checker, result = _Checker(len(names), problems), dict.fromkeys(sources, Rows(NO_BOXES, NO_BOXES, NO_BOXES))
+    for (path, index), canvas in canvases(source, sources, headers, problems).items():
+        labels = sources[path][index]
+        rows = checker.rows(labels, categories.get(labels.path, named), canvas)
+        if index == 0:
+            result[path] = rows
+        elif not _agree(result[path], rows, headers[path].size):
+            both = f"{sources[path][0].path} and {labels.path}"
+            problems.append(f"{path}: has different labels in {both}; remove those that are wrong")
+    for name, places in checker.unknown.items():
+        problems.append(f"{places[0]}: {name!r} is not in the names file ({len(places)} box(es))")
+    if repairs := [f"{len(places)} box(es) {how} (first at {places[0]})" for how, places in checker.repairs.items()]:
+        warn(f"{source}: {'; '.join(repairs)}")
+    crowded = [path for path, rows in result.items() for _ in rows.crowds]
+    warn_of(source, crowded, "crowd box(es) are left out of training and of mAP")
+    return result
