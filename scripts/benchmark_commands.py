@@ -25,11 +25,16 @@ import jax
 import numpy as np
 
 import jdarknet as jd
-from jdarknet.cli.main import main as jdarknet
+from jdarknet.cli.main import main as command_line
 from jdarknet.data.detection_set import Sample, read_detection_set
 from jdarknet.formats.datafile import read_data
 from jdarknet.ops.target import cores
 from jdarknet.tasks import metrics
+
+
+def jdarknet(words: list[str]) -> None:
+    if status := command_line(words):
+        raise RuntimeError(f"`jdarknet {' '.join(words)}` exited with {status}")
 
 
 def seconds(function: Callable[[], object]) -> float:
@@ -87,7 +92,7 @@ def main() -> None:
             list(pool.map(lambda path: cv2.imread(path).shape, paths(count)))
 
     def to_json(images: Iterable[np.ndarray]) -> None:
-        Path("out.json").write_text(
+        Path("opencv.json").write_text(
             json.dumps([[d.boxes.tolist(), d.scores.tolist()] for d in opencv_detections(*files, images, 0.25)])
         )
 
