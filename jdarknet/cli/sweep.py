@@ -19,10 +19,9 @@ from rich.text import Text
 from jdarknet.cli import outputs
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.training import request_of, run
-from jdarknet.formats import limits
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.errors import DarknetError, raise_all
-from jdarknet.formats.files import read_bytes, write_text
+from jdarknet.formats.files import read_start, write_text
 from jdarknet.network.cfg import cfg_text
 from jdarknet.network.graph import Network
 from jdarknet.tasks import jobs
@@ -69,7 +68,9 @@ def _complete(arguments: argparse.Namespace, request: Request, backup: Backup) -
 def _describe(arguments: argparse.Namespace, net: Network, job: Job) -> list[object]:
     """All that a run's result depends on, but for its seed."""
     assert job.evaluation
-    weights = arguments.weights and zlib.crc32(read_bytes(arguments.weights, 4 * limits.WEIGHTS + 20))
+    weights = arguments.weights and zlib.crc32(
+        read_start(arguments.weights, 4 * net.floats + 20)
+    )  # all that it can use
     contents = [job.checksum, job.evaluation.checksum, weights]
     return [arguments.data, arguments.weights, arguments.clear, net.dialect, cfg_text(net), contents]
 
@@ -82,11 +83,8 @@ def _require_same(backup: Backup, wanted: list[object]) -> None:
         except ValueError:
             raise DarknetError(f"{path}: damaged; remove it to go on") from None
         if stored != wanted[: len(stored)]:
-            other = (
-                "other data or weights than those files now hold"
-                if stored[:-1] == wanted[:-1]
-                else "another cfg, data or weights"
-            )
+            is_data = stored[:-1] == wanted[:-1]
+            other = "other data or weights than those files now hold" if is_data else "another cfg, data or weights"
             raise DarknetError(f"{path.parent} holds a run with {other}; choose a new folder with -out")
 
 

@@ -291,10 +291,11 @@ def test_one_hosts_end_stops_the_others_with_one_message(jdarknet, victim, messa
         wait_for(processes[0], lambda i: i == 5)
         Path("backup/cls_run").rename("gone") if victim is None else processes[victim].kill()
         for process in (process for host, process in enumerate(processes) if host != victim):
-            lines = process.communicate(timeout=20)[0].splitlines()
+            assert process.wait(20) == 1
+            lines = process.stdout.read().splitlines()
             usual = "avg loss", "Starting from", "The last good weights", "[Gloo] Rank"
             (error,) = (line for line in lines if not any(words in line for words in usual))
-            assert error.startswith(f"error: {message}") and process.returncode == 1
+            assert error.startswith(f"error: {message}")
     finally:
         for process in processes:
             process.kill()
