@@ -35,7 +35,8 @@ def never_swallowed() -> Iterator[None]:
     try:
         yield
     finally:
-        sys.unraisablehook = previous
+        if sys.unraisablehook is hook:  # one that was set since has to last until the process ends
+            sys.unraisablehook = previous
 
 
 class Signals(contextlib.ExitStack):
