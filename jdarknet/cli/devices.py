@@ -22,6 +22,7 @@ def configured(arguments: argparse.Namespace) -> Iterator[None]:
     logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)  # it has its own words for an unused card
     cache.configure()
     # One seed gives one run, whatever the environment has set for other programs.
+    jax.config.update("jax_default_prng_impl", "threefry2x32")
     jax.config.update("jax_threefry_partitionable", True)
     jax.config.update("jax_enable_x64", False)
     cpu_only = arguments.nogpu or arguments.i == -1

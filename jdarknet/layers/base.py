@@ -39,6 +39,11 @@ class Slot(NamedTuple):
         return self.role in ("weight", "bias")
 
 
+def stored_size(slots: dict[str, Slot]) -> int:
+    """How many numbers a weights file holds for these."""
+    return sum(slot.size for slot in slots.values() if slot.role != "counter")
+
+
 @dataclasses.dataclass
 class Scope:
     """All that a layer sees besides its inputs. A layer may assign to `state` and `carry`, which are its own copies."""

@@ -15,7 +15,7 @@ from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.tree import Tree
 from jdarknet.formats.weights import Version
-from jdarknet.layers.base import Layer, Shape, SizeMismatch, Slot
+from jdarknet.layers.base import Layer, Shape, SizeMismatch, Slot, stored_size
 from jdarknet.layers.dialect import ALEXEYAB, DIALECTS, Dialect
 from jdarknet.layers.head import DetectionHead
 from jdarknet.layers.keys import Spec
@@ -112,7 +112,7 @@ class Network:
     @property
     def floats(self) -> int:
         """How many numbers its weights file holds."""
-        return sum(slot.size for node in self.nodes for slot in node.slots.values() if slot.role != "counter")
+        return sum(stored_size(node.slots) for node in self.nodes)
 
     @property
     def flops(self) -> int:

@@ -29,6 +29,15 @@ def lookup(params: Params, state: State, node: Node, name: str) -> Array:
     return (params if node.slots[name].trained else state)[node.name][name]
 
 
+def check_shapes(net: Network, params: Params, state: State) -> None:
+    """An array of another size could be broadcast, repeated or written out, and give a result."""
+    for node in net.nodes:
+        for name, slot in node.slots.items():
+            array = (params if slot.trained else state).get(node.name, {}).get(name)
+            if array is not None and np.shape(array) != slot.shape:
+                raise ValueError(f"{node.name} {name} has shape {np.shape(array)}; the network needs {slot.shape}")
+
+
 def init(net: Network, key: Array) -> tuple[Params, State]:
     """Fresh parameters and state.
 

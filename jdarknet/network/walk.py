@@ -14,7 +14,7 @@ from jdarknet import ops
 from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.network.graph import INPUT, Network, Node
-from jdarknet.network.variables import Params, State, advance, approximately
+from jdarknet.network.variables import Params, State, advance, approximately, check_shapes
 from jdarknet.ops import bits
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.resampling import reinterpret
@@ -54,7 +54,7 @@ def walk(
     """Runs the layers in order. With `packed`, xnor layers work on bits; their weights must be NumPy arrays."""
     x, nodes = _checked_input(net, x)
     leading = x.shape[: 1 + net.is_recurrent]
-    _check_shapes(net, params, state)
+    check_shapes(net, params, state)
     if train:
         raise_all(net.training_faults())
     wanted = net.heads if layers is None else [range(len(nodes))[index] for index in layers]
@@ -155,15 +155,6 @@ def _checked_input(net: Network, x: Array) -> tuple[Array, tuple[Node, ...]]:
     if any(a.slots != b.slots for a, b in zip(nodes, net.nodes)):
         raise DarknetError(f"this network is not fully convolutional: it takes {expected}, not {shape}")
     return (x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(_wide(x))), nodes
-
-
-def _check_shapes(net: Network, params: Params, state: State) -> None:
-    """An array of another size could be broadcast or repeated, and give a result."""
-    for node in net.nodes:
-        for name, slot in node.slots.items():
-            array = (params if slot.trained else state).get(node.name, {}).get(name)
-            if array is not None and jnp.shape(array) != slot.shape:
-                raise ValueError(f"{node.name} {name} has shape {jnp.shape(array)}; the network needs {slot.shape}")
 
 
 def _thawed(net: Network, params: dict[str, Array], first_iteration: float, seen: Array) -> dict[str, Array]:

@@ -14,13 +14,13 @@ from jdarknet.formats.files import PathLike
 from jdarknet.formats.packed import is_packed
 from jdarknet.formats.weights import Version, WeightsFile, open_weights, write_weights
 from jdarknet.layers.affine import ROLLING_BATCHES
-from jdarknet.layers.base import Slot
+from jdarknet.layers.base import Slot, stored_size
 from jdarknet.layers.dialect import dialect_of
 from jdarknet.network.cfg import Overrides, read_specs
 from jdarknet.network.damage import warn_of_damage, warn_of_zero_tail
 from jdarknet.network.graph import Network, Node, fork_of
 from jdarknet.network.packing import unpack
-from jdarknet.network.variables import Params, State, assemble, images_seen, init, lookup
+from jdarknet.network.variables import Params, State, assemble, check_shapes, images_seen, init, lookup
 from jdarknet.ops.arrays import Array
 
 _STATISTICS = ("scales", "rolling_mean", "rolling_variance", "rolling_batches")
@@ -48,13 +48,9 @@ def _expected_size(net: Network, file: WeightsFile) -> int:
     return file.start + 4 * net.floats
 
 
-def _stored_size(slots: dict[str, Slot]) -> int:
-    return sum(slot.size for slot in slots.values() if slot.role != "counter")
-
-
 def _with_its_header(net: Network, file: WeightsFile) -> WeightsFile:
     """With a 32-bit build's header, if only that lets the file end between two layers."""
-    narrow, ends = file.as_from_32_bits(), itertools.accumulate(_stored_size(node.slots) for node in net.nodes)
+    narrow, ends = file.as_from_32_bits(), itertools.accumulate(stored_size(node.slots) for node in net.nodes)
     return narrow if narrow and narrow.floats in ends else file
 
 
@@ -91,7 +87,8 @@ def load_on_host(
     if file.size != _expected_size(net, file):
         raise _misfit(net, file)
     reader = _Reader(file, net.floats)
-    floats, (params, state) = reader.floats, assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
+    floats = reader.floats  # all of them: the reader keeps only those not yet taken
+    params, state = assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
     if not warn_of_damage(weights, net.nodes, params, state):
         warn_of_zero_tail(weights, floats)
     return net, params, state
@@ -110,6 +107,7 @@ def load(
 
 def save_weights(net: Network, params: Params, state: State, path: PathLike) -> None:
     """Writes a .weights file that Darknet reads, with the header of the network's dialect."""
+    check_shapes(net, params, state)
     seen, version = images_seen(state), net.version or net.rules.version
     if seen >> 32 and version.header.size < net.rules.version.header.size:
         version = net.rules.version
@@ -117,11 +115,8 @@ def save_weights(net: Network, params: Params, state: State, path: PathLike) -> 
     def arrays() -> Iterator[np.ndarray]:
         for node in net.nodes:
             for name, slot in node.slots.items():
-                array = np.asarray(lookup(params, state, node, name))
-                if array.shape != slot.shape:
-                    raise ValueError(f"{node.name} {name} has shape {array.shape}; the network needs {slot.shape}")
                 if slot.role != "counter":
-                    yield array.transpose(_file_axes(slot, version))
+                    yield np.asarray(lookup(params, state, node, name)).transpose(_file_axes(slot, version))
 
     write_weights(path, version, seen, arrays())
 
@@ -185,10 +180,10 @@ def _leading_layers(net: Network, file: WeightsFile) -> dict[str, dict[str, np.n
         skip = _STATISTICS if node.layer.dontloadscales else ()
         slots = {} if node.layer.dontload else {name: slot for name, slot in node.slots.items() if name not in skip}
         skipped |= slots != node.slots
-        if count + _stored_size(slots) > file.floats:
+        if count + stored_size(slots) > file.floats:
             break
         if slots:
-            reached[node.name], count = slots, count + _stored_size(slots)
+            reached[node.name], count = slots, count + stored_size(slots)
     if not reached or (file.size - file.start) % 4 or (count < file.floats and not skipped):
         raise DarknetError(f"{_misfit(net, file)}. To keep the layers that fit, name its cfg with -weights_cfg")
     reader = _Reader(file, count)

@@ -10,7 +10,6 @@ from jdarknet.data.detection_set import Sample, detection_set, image_ids
 from jdarknet.data.images import read_header
 from jdarknet.data.layout.classes import find_names
 from jdarknet.data.layout.discovery import survey
-from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.layout.sources import gather_labels
 from jdarknet.data.layout.splits import held_out
 from jdarknet.data.layout.survey import Survey
@@ -81,11 +80,11 @@ def open_set(source: Path, names: list[str] | None = None, seed: int = 0) -> Ope
 
 def _is_listable(found: Survey, sources: dict[Path, list[Labels]]) -> bool:
     """Whether a list of the images would lead to the same labels: by their own files, and a data.yaml near them."""
-    annotation_files, files = {each.path for each in found.annotations}, LabelFiles()
+    annotation_files = {each.path for each in found.annotations}
     has_poses = any(each.keypoint_values for each in found.descriptions)
     needing_yaml = [path for path, each in sources.items() if found.descriptions and (has_poses or not each)]
     in_annotations = any(each and each[0].path in annotation_files for each in sources.values())
-    return not in_annotations and all(files.description(path.parent) for path in needing_yaml)
+    return not in_annotations and all(found.label_files.description(path.parent) for path in needing_yaml)
 
 
 def _with_given_ids(found: Survey, samples: list[Sample]) -> list[Sample]:

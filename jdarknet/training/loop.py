@@ -21,7 +21,7 @@ from jdarknet.signals import Signals
 from jdarknet.training import memory
 from jdarknet.training.keeper import Evaluation, Keeper
 from jdarknet.training.record import Backup
-from jdarknet.training.start import PRNG, Start
+from jdarknet.training.start import Start
 from jdarknet.training.step import Run, step_memory, train_step
 
 
@@ -66,8 +66,7 @@ def train(
             began = time.perf_counter()
             batch = next(batches)
             waited = time.perf_counter() - began
-            key = jax.random.wrap_key_data(jax.device_put(np.array([notes.seed, iteration], np.uint32)), impl=PRNG)
-            run, metrics = _step(net, run, batch, key)
+            run, metrics = _step(net, run, batch, np.array([notes.seed, iteration], np.uint32))
             signals.arm()
             if not math.isfinite(metrics["loss"]):
                 raise keeper.diverged(iteration)
@@ -92,7 +91,7 @@ def _batches(net: Network, batches: Batches, iterations: range) -> Iterator[Iter
         yield stream
 
 
-def _step(net: Network, run: Run, batch: Batch, key: jax.Array) -> tuple[Run, dict[str, float]]:
+def _step(net: Network, run: Run, batch: Batch, key: np.ndarray) -> tuple[Run, dict[str, float]]:
     x, truth = batch
     if run.mesh is not None:
         sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * net.is_recurrent, "batch"))

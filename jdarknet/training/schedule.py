@@ -31,10 +31,8 @@ def _sgdr(settings: Settings, i: Array) -> Array:
 
 
 def _random(settings: Settings, i: Array) -> Array:
-    return (
-        jax.random.uniform(jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), i.astype(jnp.uint32)))
-        ** settings.power
-    )
+    key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), i.astype(jnp.uint32))
+    return jax.random.uniform(key) ** settings.power
 
 
 # The factor on the learning rate at iteration i.

@@ -19,8 +19,6 @@ from jdarknet.training import checkpoint
 from jdarknet.training.record import Backup
 from jdarknet.training.step import Run, placed, start_training
 
-PRNG = "threefry2x32"  # one seed gives one run, whatever JAX's default is set to
-
 
 class Request(NamedTuple):
     cfg: Path
@@ -97,7 +95,7 @@ def _resume(net: Network, request: Request) -> Start | None:
 
 def _afresh(net: Network, request: Request) -> Start:
     seed = request.seed or 0
-    key = jax.random.key(seed, impl=PRNG)
+    key = jax.random.key(seed)
     if request.weights is None:
         (params, state), description = init(net, key), "Starting from random weights"
     else:

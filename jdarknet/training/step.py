@@ -114,13 +114,10 @@ def step_memory(net: Network, run: Run, x: Array, truth: Array, key: Array) -> t
 
 def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:
     axis, count = int(net.is_recurrent), min(net.settings.subdivisions, net.settings.batch)
-    if not array.shape[axis]:
-        raise ValueError(f"cannot train on an empty batch, of shape {array.shape}")
-    if array.shape[axis] % count:
+    size, rest = divmod(array.shape[axis], count)
+    if rest:
         raise DarknetError(f"a batch of {array.shape[axis]} does not divide into subdivisions={count}")
-    array = jnp.moveaxis(
-        array.reshape(*array.shape[:axis], count, array.shape[axis] // count, *array.shape[axis + 1 :]), axis, 0
-    )
+    array = jnp.moveaxis(array.reshape(*array.shape[:axis], count, size, *array.shape[axis + 1 :]), axis, 0)
     if mesh is None:
         return array
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*[None] * (axis + 1), "batch")))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.layout.survey import Survey
 from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DarknetError, warn
@@ -52,7 +51,7 @@ def _is_names_file(path: Path) -> bool:
 def _names_near(found: Survey, labels: Mapping[Path, Sequence[Labels]]) -> dict[Path, list[str]]:
     """What the numbers in Darknet's label files stand for, by their data.yaml or a names file beside them."""
     firsts = ((image, each[0]) for image, each in labels.items() if each and not each[0].in_pixels)
-    files, folders = LabelFiles(), {(image.parent, first.path.parent) for image, first in firsts}
+    files, folders = found.label_files, {(image.parent, first.path.parent) for image, first in firsts}
     descriptions = [*found.descriptions, *(files.description(images) for images, _ in folders)] if folders else []
     stated = {each.path.absolute(): each.names for each in descriptions if each and each.names}
     for path in filter(_is_names_file, (path for _, folder in folders for path in files.beside(folder))):

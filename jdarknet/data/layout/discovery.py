@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jdarknet.data.images import images_among
 from jdarknet.data.layout import members
-from jdarknet.data.layout.label_files import LABEL_SUFFIXES, LabelFiles, is_label_file
+from jdarknet.data.layout.label_files import LABEL_SUFFIXES, is_label_file
 from jdarknet.data.layout.locator import ImageIndex, ImageLocator
 from jdarknet.data.layout.splits import by_name, folder_splits, most_held, splits_of_siblings
 from jdarknet.data.layout.survey import Entry, Statement, Survey
@@ -80,10 +80,10 @@ class _Folder:
             known = set(self._images)
             found.entries += [Entry(path) for path in found.annotated if path not in known]
             found.add_splits([*self._described(others), *self._in_data_files(others)])
-            found.add_splits(list(self._listed(others, self._problems)))
+            found.add_splits(self._listed(others, self._problems))
             found.add_splits(annotated)
         else:
-            found.add_splits(list(self._listed(others, [])))  # a classifier's lists come in many other formats
+            found.add_splits(self._listed(others, []))  # a classifier's lists come in many other formats
         splits = {image: self._folder_splits[image.parent] for image in self._images}
         if len(set(splits.values())) == 1:
             splits = {} if self._classes else by_name(self._images)
@@ -97,8 +97,7 @@ class _Folder:
             yield Statement(split, entries, file.parent)
 
     def _without_label_files(self, files: list[Path]) -> list[Path]:
-        label_files = LabelFiles()
-        claimed = {file.absolute() for image in self._images for file in label_files.of(image)}
+        claimed = {file.absolute() for image in self._images for file in self._found.label_files.of(image)}
         others = [path for path in files if path.suffix.lower() not in LABEL_SUFFIXES or path.absolute() not in claimed]
         strays = {path for path in others if path.suffix.lower() in LABEL_SUFFIXES and is_label_file(path)}
         warn_of(self._root, sorted(strays), "label file(s) have no image, and are left out")

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Sequence
 from pathlib import Path
 
-from jdarknet.data.layout.label_files import LabelFiles, is_label_file
+from jdarknet.data.layout.label_files import is_label_file
 from jdarknet.data.layout.survey import Entry, Survey, without_repeats
 from jdarknet.data.pictures import is_drawn
 from jdarknet.formats.errors import DarknetError, warn_of
@@ -18,7 +18,7 @@ def gather_labels(found: Survey, entries: Sequence[Entry], problems: list[str]) 
     """Each image's sources, its own label files first. One with none has no objects; one that is absent is left out."""
     if found.is_annotation_file:
         return {entry.path: [image.labels for image in found.annotated[entry.path]] for entry in entries}
-    files, sources, owners, bare = LabelFiles(), {}, collections.defaultdict(list), []
+    files, sources, owners, bare = found.label_files, {}, collections.defaultdict(list), []
 
     def describe(image: Path) -> DataYaml | None:
         return files.description(image.parent) or next(iter(found.descriptions), None)

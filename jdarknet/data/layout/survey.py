@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jdarknet.data.images import checksum
+from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.layout.splits import own_split
 from jdarknet.data.parallel import ordered_map
 from jdarknet.formats.annotations import Annotated, Annotations
@@ -40,6 +41,7 @@ class Survey:
     annotated: dict[Path, list[Annotated]] = dataclasses.field(default_factory=dict)
     descriptions: list[DataYaml] = dataclasses.field(default_factory=list)
     unread: list[str] = dataclasses.field(default_factory=list)  # faults of files that may or may not hold labels
+    label_files: LabelFiles = dataclasses.field(default_factory=LabelFiles)  # shared, so a folder is listed once
 
     def __post_init__(self) -> None:
         self._real = functools.cache(Path.resolve)  # of folders only: two links to one file are two images
