@@ -28,7 +28,7 @@ import jdarknet as jd
 from jdarknet.cli.main import main as command_line
 from jdarknet.data.detection_set import Sample, read_detection_set
 from jdarknet.formats.datafile import read_data
-from jdarknet.ops.target import cores
+from jdarknet.kernels.host import cores
 from jdarknet.tasks import metrics
 
 

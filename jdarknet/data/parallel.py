@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from jdarknet.ops.target import cores
+from jdarknet.kernels.host import cores
 
 T = TypeVar("T")
 U = TypeVar("U")

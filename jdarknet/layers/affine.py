@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jdarknet import ops
 from jdarknet.layers.base import Layer, Scope, Slot
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.channels import per_channel, widely
-from jdarknet.ops.normalization import EPSILON, widened_batch_norm
+from jdarknet.ops.normalization import EPSILON
+from jdarknet.ops.sweeps import per_channel
 
 ROLLING_BATCHES = 100  # Darknet gives each batch a weight of 0.01 in the rolling statistics
 
@@ -25,7 +25,7 @@ def statistics_slots(channels: int) -> dict[str, Slot]:
 
 def normalize_batch(scope: Scope, x: Array, biases: Array, activation: str = "linear") -> Array:
     """Batch norm in training. Fresh statistics are a plain average until they hold 100 batches."""
-    y, mean, variance = widened_batch_norm(x, scope["scales"], biases, activation)
+    y, mean, variance = ops.batch_norm(x, scope["scales"], biases, activation)
     batches = scope["rolling_batches"] = jnp.minimum(scope["rolling_batches"] + 1, ROLLING_BATCHES)
     for name, value in ("rolling_mean", mean), ("rolling_variance", variance):
         scope[name] += (jax.lax.stop_gradient(value) - scope[name]) / batches
@@ -45,15 +45,11 @@ class Affine(Layer):
 
     def affine(self, scope: Scope, product: Callable[[Array], Array], weights: Array, activation: str) -> Array:
         """`product(weights)`, normalised, biased and activated. Inference folds the normalising into the weights."""
-        biases, normalizing = scope["biases"], self.batch_normalize and scope.train
-        if self.batch_normalize and not scope.train:
+        biases = scope["biases"]
+        if self.batch_normalize and scope.train:
+            return normalize_batch(scope, product(weights), biases, activation)
+        if self.batch_normalize:
             scale, biases = folded(scope, biases)
             weights = weights * per_channel(scale, weights)
-
-        def finish(y: Array) -> Array:
-            if normalizing:
-                return normalize_batch(scope, y, biases, activation)
-            return ops.activate(y + per_channel(biases, y), activation)
-
         y = product(weights)
-        return finish(y) if activation.startswith("normalize_channels") else widely(finish, y)
+        return ops.activate(y + per_channel(biases, y), activation)

@@ -118,10 +118,6 @@ class Layer(Spec):
         weights = sum(slot.size for slot in self.slots(dialect, *inputs).values() if slot.role == "weight")
         return 2 * weights * math.prod(self.shape(*inputs)[:-1])
 
-    def signs(self) -> Literal["reads", "passes", None]:
-        """Whether the signs of its input are all it needs: always, or if its readers need only its signs."""
-        return None
-
     def guard(self, scope: Scope, x: Array) -> Array:
         """What later layers that read this layer's input get in training: a chance to alter their gradient too."""
         return x

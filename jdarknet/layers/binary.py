@@ -1,7 +1,6 @@
 """The keys that make a convolutional or connected layer binary, and its two ways of running."""
 
 from collections.abc import Callable
-from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +8,9 @@ import numpy as np
 from jdarknet import ops
 from jdarknet.layers.affine import Affine, folded
 from jdarknet.layers.base import Scope
-from jdarknet.ops import binary, bits
+from jdarknet.ops import binary
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.channels import per_channel
+from jdarknet.ops.sweeps import per_channel
 from jdarknet.ops.windows import Window
 
 
@@ -28,9 +27,6 @@ class Binarizable(Affine):
     def guard(self, scope: Scope, x: Array) -> Array:
         # Darknet masks the whole delta of an xnor layer's input, with what routes and shortcuts have added to it.
         return binary.mask_gradient(x) if self.xnor and scope.binarizer.inputs is ops.binarize else x
-
-    def signs(self) -> Literal["reads", None]:
-        return "reads" if self.xnor and not self.input_scaling else None
 
     def weighted(
         self,
@@ -51,12 +47,7 @@ class Binarizable(Affine):
         if self.xnor and not scope.train and scope.binarizer == ops.Binarizer():
             # Whole-number sums, scaled afterwards: both ways then agree even on a sum of exactly 0.
             alpha = binary.filter_magnitudes(weights)
-            if scope.packed:
-                words = x if x.dtype == jnp.uint32 else bits.pack(x >= 0, groups)
-                positive = (weights > 0).reshape(*window.size, -1, weights.shape[-1])
-                y = bits.conv_bits(words, positive, window, groups).astype(np.float32)
-            else:
-                y = ops.straight_through(jnp.round)(product(ops.binarize(x), binary.signs_of(weights)))
+            y = binary.sign_conv(x, weights.reshape(*window.size, -1, weights.shape[-1]), window, groups, scope.packed)
             scale, shift = folded(scope, scope["biases"]) if self.batch_normalize else (1, scope["biases"])
             return ops.activate(scaled(y) * per_channel(alpha * scale, y) + per_channel(shift, y), activation)
         if self.xnor:

@@ -1,7 +1,6 @@
 """The fully connected layer."""
 
 import math
-from typing import Literal
 
 from jdarknet import ops
 from jdarknet.layers.affine import statistics_slots
@@ -10,7 +9,6 @@ from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.lowerings import library
 from jdarknet.ops.windows import Window
 
 
@@ -28,9 +26,6 @@ class Connected(Binarizable):
         super().__post_init__()
         if self.dropout and ops.ACTIVATIONS[self.activation].slope is None:
             raise self.fault(f"dropout cannot be fused into {self.activation}; add a [dropout] layer", "dropout")
-
-    def signs(self) -> Literal["reads", None]:
-        return None  # flattening would interleave the words of a packed map
 
     def shape(self, *inputs: Shape) -> Shape:
         return (self.output,)
@@ -51,7 +46,7 @@ class Connected(Binarizable):
 
     def __call__(self, scope: Scope, x: Array) -> Array:
         def product(x: Array, weights: Array) -> Array:
-            return library.product(x, weights.astype(x.dtype, copy=False))
+            return x @ weights.astype(x.dtype, copy=False)
 
         dropping = self.dropout and scope.train
         y = x[:, None, None] if self.xnor else x  # as a 1×1 convolution

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from jax import lax
 
@@ -14,9 +14,7 @@ from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.lowerings import library
-from jdarknet.ops.lowerings.direct import patches
-from jdarknet.ops.windows import Window
+from jdarknet.ops.windows import Window, patches
 
 
 class Kernel(Layer):
@@ -65,9 +63,6 @@ class Convolutional(Binarizable, Antialiased, Kernel):
 
     def shares(self) -> int | None:
         return self.share_index
-
-    def signs(self) -> Literal["reads", None]:
-        return super().signs() if self.groups == 1 else None
 
     def shape(self, *inputs: Shape) -> Shape:
         channels = inputs[0][2]
@@ -160,5 +155,5 @@ class Local(Layer):
         columns = patches(x, self.window)
         weights = scope["weights"].reshape(-1, columns.shape[3], self.filters).astype(x.dtype)
         by_position = columns.reshape(x.shape[0], *weights.shape[:2]).swapaxes(0, 1)
-        y = library.product(by_position, weights).swapaxes(0, 1).reshape(*columns.shape[:3], self.filters)
+        y = (by_position @ weights).swapaxes(0, 1).reshape(*columns.shape[:3], self.filters)
         return ops.activate(y + scope["biases"][None].astype(x.dtype), self.activation)

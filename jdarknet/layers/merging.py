@@ -10,8 +10,8 @@ from jdarknet import ops
 from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activation_key
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.channels import per_channel
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.sweeps import per_channel
 
 
 def _differing(inputs: tuple[Shape, ...]) -> SizeMismatch:
@@ -79,9 +79,8 @@ class Shortcut(Layer):
     def _weights(self, weights: Array) -> Array:
         if self.weights_normalization == "none":
             return weights
-        xp = namespace(weights)
         softmax = self.weights_normalization == "softmax"
-        weights = xp.exp(weights - weights.max(0, keepdims=True)) if softmax else xp.maximum(weights, 0)
+        weights = jnp.exp(weights - weights.max(0, keepdims=True)) if softmax else jnp.maximum(weights, 0)
         return weights / (weights.sum(0, keepdims=True) + 1e-4)
 
     def __call__(self, scope: Scope, y: Array, *others: Array) -> Array:

@@ -1,14 +1,15 @@
 """Normalising layers."""
 
+import numpy as np
 from jax import lax
 
 from jdarknet import ops
 from jdarknet.layers.affine import folded, normalize_batch, statistics_slots
 from jdarknet.layers.base import Layer, Scope, Shape, Slot, window_key
 from jdarknet.layers.dialect import PJREDDIE, Dialect
-from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.channels import per_channel
+from jdarknet.ops.arrays import Array
 from jdarknet.ops.normalization import local_response_norm
+from jdarknet.ops.sweeps import per_channel
 
 
 class Batchnorm(Layer):
@@ -23,7 +24,7 @@ class Batchnorm(Layer):
 
     def __call__(self, scope: Scope, x: Array) -> Array:
         scales = scope["scales"]
-        biases = scope["biases"] if scope.dialect.batchnorm_bias else namespace(scales).zeros_like(scales)
+        biases = scope["biases"] if scope.dialect.batchnorm_bias else np.zeros(scales.shape, scales.dtype)
         if scope.train:
             return normalize_batch(scope, x, biases)
         scale, shift = folded(scope, biases)

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar, Literal
-
-import jax.numpy as jnp
+from typing import ClassVar
 
 from jdarknet import ops
 from jdarknet.layers.antialiasing import Antialiased, Strided, slide
@@ -41,9 +39,6 @@ class Maxpool(Pool, Antialiased):
     maxpool_depth: bool = key(default=False, only=ALEXEYAB)
     out_channels: int = key(default=1, low=1, only=ALEXEYAB)
 
-    def signs(self) -> Literal["passes", None]:
-        return None if self.maxpool_depth or self.antialiasing else "passes"
-
     def shape(self, *inputs: Shape) -> Shape:
         height, width, channels = inputs[0]
         if not self.maxpool_depth:
@@ -57,8 +52,7 @@ class Maxpool(Pool, Antialiased):
         if self.maxpool_depth:
             stacked = x.reshape(x.shape[0], x.shape[1] * x.shape[2], -1, self.out_channels)
             return self.blur(pooling.column_maximum(stacked).reshape(*x.shape[:3], self.out_channels))
-        pool = pooling.maxpool_bits if x.dtype == jnp.uint32 else ops.maxpool
-        return self.blur(pool(x, self.side, self.own_strides, self.padding))
+        return self.blur(ops.maxpool(x, self.side, self.own_strides, self.padding))
 
 
 class LocalAvgpool(Pool):

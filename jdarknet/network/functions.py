@@ -1,17 +1,26 @@
 """The pure functions of a network."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
-from jdarknet.network.walk import Carry, walk
+from jdarknet.network.walk import Carry, Pass, walk
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.fusion import fused
+
 
 # Called outside jit, a network still compiles as one program, which is far quicker than one for each operation.
-_walk = jax.jit(walk, static_argnames=("train", "layers"))
+@functools.partial(jax.jit, static_argnames=("train", "layers"))
+def _walk(net: Network, *arguments: Any, train: bool = False, layers: Any = None, **arrays: Any) -> Pass:
+    def run(arguments: tuple, arrays: dict[str, Any]) -> Pass:
+        return walk(net, *arguments, train=train, layers=layers, **arrays)
+
+    return (run if train else fused(run))(arguments, arrays)
 
 
 def apply(

@@ -1,6 +1,5 @@
 """Inference with the work that depends on the weights alone done once."""
 
-import concurrent.futures
 import functools
 import math
 import threading
@@ -8,89 +7,95 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from jdarknet.kernels.bridge import usable_host
+from jdarknet.kernels.jaxprs import Graph
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
-from jdarknet.ops import Binarizer
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import cores, fusing, how_many_fit, on_cpu, tuned_jit
+from jdarknet.ops.fusion import Prepared, fused, through_kernels
+from jdarknet.ops.target import on_cpu
 
-_SLICE_VALUES = 1 << 19  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
+_SLICE_VALUES = 1 << 21  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 
 
 def inference(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
-    """The forward pass over NumPy copies of the arrays, which layers fold, transform and pack while it is traced."""
+    """The forward pass over copies of the arrays. They are NumPy's, so that folding them compiles nothing."""
     params, state = jax.tree.map(lambda array: np.array(array, order="C"), (params, state))
-    return lambda x: walk(net, params, state, x, packed=packed and on_cpu()).outputs
+    return lambda x: walk(net, params, state, x, packed=packed).outputs
 
 
-def may_fuse(net: Network) -> bool:
-    """A user's own binarizer could hold a product that XLA would fuse wrongly."""
-    return net.binarizer == Binarizer()
-
-
-def specialize(function: Callable[[Array], Any], fuse: bool, one_core: bool = False) -> Callable[[Array], Any]:
-    """Like `jax.jit`, but the arrays that `function` closes over become arguments: as constants they compile slowly."""
-
-    @functools.cache
-    def program(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Array], Any]:
-        example = jax.ShapeDtypeStruct(shape, dtype)
-        with fusing(fuse and on_cpu()):
-            traced, output = jax.make_jaxpr(function, return_shape=True)(example)
-        tree, jaxpr = jax.tree.structure(output), traced.jaxpr
-        constants = jax.device_put(traced.consts)
-
-        def predict(constants: list[Array], x: Array) -> Any:
-            return jax.tree.unflatten(tree, jax.core.eval_jaxpr(jaxpr, constants, x))
-
-        return functools.partial(tuned_jit(predict, fuse, one_core).lower(constants, example).compile(), constants)
-
-    lock = threading.Lock()  # threads that meet a new shape together compile it once
-
-    def call(x: Array) -> Any:
-        if isinstance(x, jax.core.Tracer):
-            return function(x)
-        with lock:
-            compiled = program(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))
-        return compiled(x)
-
-    return call
+def how_many_fit(size: int, room: int) -> int:
+    """The largest power of two, at least 1, of things of `size` that fit in `room`."""
+    return 1 << max(room // size, 1).bit_length() - 1
 
 
 def slice_size(net: Network) -> int:
     """How many images to run at once."""
     largest = max(math.prod(node.shape) for node in net.nodes)
-    return min(how_many_fit(largest, _SLICE_VALUES * (1 if on_cpu() else 256)), 256)
+    return min(how_many_fit(largest, _SLICE_VALUES * (1 if on_cpu() else 64)), 256)
 
 
-@functools.cache
-def _workers() -> concurrent.futures.Executor:
-    return concurrent.futures.ThreadPoolExecutor(cores())
+def _slice_by_slice(function: Callable[[Array], Any], size: int | None, x: Array) -> Any:
+    """The last slice overlaps the one before it, so that all have one shape."""
+    if size is None or len(x) <= size:
+        return function(x)
+    count, function = -(-len(x) // size), jax.jit(function)
+
+    def one(index: Array, results: Any) -> Any:
+        ys = function(lax.dynamic_slice_in_dim(x, index * size, size))
+        return jax.tree.map(lambda all, y: lax.dynamic_update_slice_in_dim(all, y, index * size, 0), results, ys)
+
+    like = function.eval_shape(x[:size])
+    return lax.fori_loop(0, count, one, jax.tree.map(lambda y: jnp.empty((len(x), *y.shape[1:]), y.dtype), like))
+
+
+def specialize(function: Callable[[Array], Any], most: int | None = None) -> Callable[[Array], Any]:
+    """Like `jax.jit`, but what `function` computes from the arrays that it closes over is computed only once.
+
+    The results become arguments, as constants would compile slowly. It runs on `most` images at a time.
+    """
+
+    @functools.cache
+    def prepared(shape: tuple[int, ...], dtype: np.dtype, is_local: bool) -> tuple[Prepared, Any]:
+        program, results = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct(shape, dtype))
+        graph, host = Graph.of(program), usable_host() if is_local else None
+        return Prepared.of(through_kernels(graph, host) if host else graph), jax.tree.structure(results)
+
+    @functools.cache
+    def compiled(shape: tuple[int, ...], dtype: np.dtype, is_local: bool) -> Callable[[Array], Any]:
+        size = most if is_local and shape and most and shape[0] > most else None
+        (graph, arrays), tree = prepared((size, *shape[1:]) if size else shape, dtype, is_local)
+
+        def predict(arrays: list[Array], x: Array) -> Any:
+            return tree.unflatten(_slice_by_slice(functools.partial(graph.run, *arrays), size, x))
+
+        return functools.partial(jax.jit(predict), arrays)
+
+    lock = threading.Lock()  # threads that meet a new shape together prepare it once
+
+    def call(x: Array) -> Any:
+        if isinstance(x, jax.core.Tracer):
+            return fused(function)(x)
+        is_local = on_cpu() and len(getattr(x, "devices", list)()) <= 1
+        with lock:
+            run = compiled(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), is_local)
+        return run(x)
+
+    return call
 
 
 def predictor(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
     """Returns `predict(x)`, which gives the outputs of `apply`, fast. It compiles once for each shape of input.
 
-    Batch norm is folded into the weights, which are transformed for their lowering once. On a CPU, xnor layers work
-    on packed bits unless `packed` is false.
+    Batch norm is folded into the weights, which are packed for their kernels once. On a CPU, xnor layers work on bits
+    unless `packed` is false.
 
     Example:
         outputs = jd.predictor(net, params, state)(images)
     """
-    forward, size = inference(net, params, state, packed), slice_size(net)
-    run, run_on_one_core = (specialize(forward, may_fuse(net), one_core) for one_core in (False, True))
-
-    def predict(x: Array) -> tuple[Array, ...]:
-        if not on_cpu() or net.is_recurrent or isinstance(x, jax.core.Tracer) or len(x) <= size or x.ndim < 2:
-            return run(x)
-        images = np.asarray(x)
-        # The last slice overlaps the one before it, so that all have one shape.
-        starts = [min(start, len(x) - size) for start in range(0, len(x), size)]
-        each = run_on_one_core if len(starts) >= cores() else run
-        parts = list(_workers().map(lambda start: jax.device_get(each(images[start : start + size])), starts))
-        fresh = [slice(None)] * (len(parts) - 1) + [slice(-len(x) % size, None)]
-        return tuple(jax.device_put(np.concatenate([y[rows] for y, rows in zip(ys, fresh)])) for ys in zip(*parts))
-
-    return predict
+    return specialize(inference(net, params, state, packed), None if net.is_recurrent else slice_size(net))

@@ -9,7 +9,7 @@ import numpy as np
 
 from jdarknet.layers.base import Slot
 from jdarknet.network.graph import Network, Node
-from jdarknet.ops.arrays import Array, namespace
+from jdarknet.ops.arrays import Array
 
 Params = dict[str, dict[str, Array]]  # by layer, then by name
 State = dict[str, Any]  # likewise, and "seen"
@@ -78,7 +78,7 @@ def with_images_seen(state: State, seen: int) -> State:
 
 def advance(seen: Array, images: int) -> Array:
     low = seen[1] + np.uint32(images)
-    return namespace(seen).stack([seen[0] + (low < seen[1]).astype(np.uint32), low])
+    return jnp.stack([seen[0] + (low < seen[1]).astype(np.uint32), low])
 
 
 def iterations_done(seen: Array, batch: int) -> Array:

@@ -15,7 +15,6 @@ from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.network.graph import INPUT, Network, Node
 from jdarknet.network.variables import Params, State, advance, approximately, check_shapes
-from jdarknet.ops import bits
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.resampling import reinterpret
 
@@ -51,7 +50,7 @@ def walk(
     layers: Sequence[int] | None = None,
     packed: bool = False,
 ) -> Pass:
-    """Runs the layers in order. With `packed`, xnor layers work on bits; their weights must be NumPy arrays."""
+    """Runs the layers in order. With `packed`, xnor layers work on bits."""
     x, nodes = _checked_input(net, x)
     leading = x.shape[: 1 + net.is_recurrent]
     check_shapes(net, params, state)
@@ -77,13 +76,12 @@ def walk(
         layers=(),
         time_steps=net.settings.time_steps,
         train=train,
-        packed=packed and net.binarizer == ops.Binarizer(),
+        packed=packed,
         key=key,
         truth=None if truth is None else jnp.asarray(truth, jnp.float32),
         seen=approximately(state["seen"]),
         steps=leading[0] if net.is_recurrent else 1,
     )
-    as_bits = _only_signs_read(nodes, wanted) if shared.packed else set()
     frozen_until = net.frozen_until if train else [0] * len(nodes)
 
     def run(indices: range, flow: _Flow) -> _Flow:
@@ -99,8 +97,7 @@ def walk(
                 key=None if key is None else functools.partial(jax.random.fold_in, key, index),
                 carry=carry.get(node.name),
             )
-            y = _run_layer(net, node, scope, values, costs)
-            values[index] = bits.pack(y >= 0) if index in as_bits and y.dtype != jnp.uint32 else y
+            values[index] = _run_layer(net, node, scope, values, costs)
             if scope.state:
                 state[node.name] = scope.state
             if scope.carry is not None:
@@ -122,14 +119,11 @@ def walk(
 
 def _run_layer(net: Network, node: Node, scope: Scope, values: dict[int, Array], costs: list[Array]) -> Array:
     layer = node.layer
-    inputs = [
-        x if (x := values[source]).dtype == jnp.uint32 else reinterpret(x, shape)
-        for source, shape in zip(node.sources, node.inputs)
-    ]
+    inputs = [reinterpret(values[source], shape) for source, shape in zip(node.sources, node.inputs)]
     if isinstance(layer, Loss):
         inputs = [x.astype(_wide(x)) for x in inputs]
     elif net.settings.precision == "bfloat16":
-        inputs = [x if x.dtype == jnp.uint32 else x.astype(jnp.bfloat16) for x in inputs]
+        inputs = [x.astype(jnp.bfloat16) for x in inputs]
     with jax.named_scope(node.name):
         y = layer(scope, *inputs)
         if isinstance(layer, Loss) and scope.truth is not None:
@@ -166,16 +160,6 @@ def _thawed(net: Network, params: dict[str, Array], first_iteration: float, seen
     # An iteration's images are counted as they go by, so its first subdivision is just past the previous one's end.
     live = seen > (first_iteration - 1) * net.settings.images_per_iteration
     return {name: jnp.where(live, array, lax.stop_gradient(array)) for name, array in params.items()}
-
-
-def _only_signs_read(nodes: Sequence[Node], wanted: Sequence[int]) -> set[int]:
-    """The layers whose output is a map that reaches nothing but xnor layers, perhaps through maxpools."""
-    chosen = {index for index, node in enumerate(nodes) if len(node.shape) == 3 and index not in wanted}
-    for index, node in reversed(list(enumerate(nodes))):
-        signs = node.layer.signs()
-        if not (signs == "reads" or (signs == "passes" and index in chosen)):
-            chosen -= set(node.sources)
-    return chosen
 
 
 def _mean_cost(costs: list[Array], images: int) -> Array:

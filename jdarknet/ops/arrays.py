@@ -1,8 +1,4 @@
-"""Code that serves both NumPy and JAX arrays.
-
-Weights given as NumPy arrays are folded, transformed and packed on the host while a function is traced, and so only
-once. The same lines run inside the compiled program when the weights are traced, as in training.
-"""
+"""Formulas that serve both the host, as in NMS, and compiled programs."""
 
 from typing import Any
 

@@ -1,15 +1,18 @@
-"""Binary and xnor convolution as they are trained: in floats, by the rules of Darknet's GPU code."""
+"""Binary and xnor convolution, by the rules of Darknet's GPU code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jdarknet.ops.arrays import Array, namespace
-from jdarknet.ops.channels import per_channel
-from jdarknet.ops.convolution import conv
+from jdarknet.kernels import plans
+from jdarknet.kernels.host import Host
+from jdarknet.ops.arrays import Array
+from jdarknet.ops.convolution import FORWARD, Convolution, conv
+from jdarknet.ops.primitives import Sliding
+from jdarknet.ops.sweeps import per_channel
+from jdarknet.ops.windows import Window
 
 
 def straight_through(
@@ -55,7 +58,7 @@ def filter_magnitudes(weights: Array) -> Array:
 
 def signs_of(weights: Array) -> Array:
     """±1, and -1 for 0."""
-    return namespace(weights).where(weights > 0, weights.dtype.type(1), weights.dtype.type(-1))
+    return jnp.where(weights > 0, weights.dtype.type(1), weights.dtype.type(-1))
 
 
 def _signed_magnitudes(weights: Array) -> Array:
@@ -67,7 +70,7 @@ def binarize_weights(weights: Array) -> Array:
 
     The gradient goes straight to the real weights: it is not clipped, and α is not differentiated.
     """
-    return (_signed_magnitudes if isinstance(weights, np.ndarray) else straight_through(_signed_magnitudes))(weights)
+    return straight_through(_signed_magnitudes)(weights)
 
 
 class Binarizer(NamedTuple):
@@ -85,3 +88,22 @@ def binary_conv(x: Array, weights: Array, *args: Any, **kwargs: Any) -> Array:
 def xnor_conv(x: Array, weights: Array, *args: Any, **kwargs: Any) -> Array:
     """`conv` with binarised weights and inputs. Padding contributes 0."""
     return binary_conv(binarize(x), weights, *args, **kwargs)
+
+
+def sign_conv(x: Array, weights: Array, window: Window, groups: int, packed: bool) -> Array:
+    """The convolution of the signs of x with those of the weights: whole numbers. `packed` lets a CPU count bits."""
+    spec = Convolution(window, x.shape[1:3], groups)
+    return (_SIGN_CONV if packed else _SIGN_CONV.plain)(x, weights, spec=spec)[0]
+
+
+class _SignConv(Sliding):
+    def plain(self, *arrays: Array, spec: Convolution) -> Sequence[Array]:
+        x, weights = arrays
+        (y,) = FORWARD(binarize(x), signs_of(weights).astype(x.dtype), spec=spec)
+        return [straight_through(jnp.round)(y)]  # Winograd's sums are not exact
+
+    def layer(self, host: Host, *weights: Array, spec: Convolution) -> plans.Layer:
+        return plans.Layer("sign conv", *spec.window.axes(spec.size), *weights)
+
+
+_SIGN_CONV = _SignConv("jdarknet_sign_conv")

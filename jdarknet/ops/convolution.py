@@ -1,20 +1,24 @@
-"""One `conv`, and the choice of how to compute it."""
+"""Convolution and its two gradients. Each is linear in both operands, and its transposes are the other two."""
 
-import functools
-import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import ad
 
+from jdarknet.kernels import plans
+from jdarknet.kernels.host import Host
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.lowerings import depthwise, direct, grouped, winograd
-from jdarknet.ops.target import on_cpu
+from jdarknet.ops.primitives import Op, Sliding
 from jdarknet.ops.windows import Pair, Window
 
 
 def conv(
     x: Array, weights: Array, stride: int | Pair = 1, padding: int | Pair = 0, dilation: int = 1, groups: int = 1
 ) -> Array:
-    """Convolution as Darknet means it (cross-correlation), by the fastest lowering for the shape and platform.
+    """Convolution as Darknet means it (cross-correlation).
 
     Args:
         x: [B, H, W, C].
@@ -29,27 +33,102 @@ def conv(
         raise ValueError(f"cannot convolve NHWC {x.shape} with HWIO {weights.shape} in {groups} group(s)")
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise ValueError(f"cannot convolve {x.dtype}: the weights would be rounded to it; convert x to floats")
-    window = Window.of(weights.shape[:2], stride, padding, dilation)
-    lowering = choose(x.shape, weights.shape, window) if on_cpu() and x.dtype == jnp.float32 else direct.plain
-    return lowering(x, weights.astype(x.dtype, copy=False), window)
+    spec = Convolution(Window.of(weights.shape[:2], stride, padding, dilation), x.shape[1:3], groups)
+    return FORWARD(x, weights.astype(x.dtype, copy=False), spec=spec)[0]
 
 
-def choose(x: tuple[int, ...], weights: tuple[int, ...], window: Window) -> direct.Lowering:
-    """Picks a lowering for a CPU."""
-    channels, (group_channels, filters), taps = x[3], weights[2:], len(window.taps)
-    positions = x[0] * math.prod(window.output_size(x[1:3]))
-    if group_channels == 1 and channels > 1:
-        return depthwise.convolve
-    if group_channels != channels:
-        return grouped.convolve
-    if channels * taps <= 16 or (channels <= 4 and taps <= 9):
-        return direct.multiply_add
-    if channels <= 4 and window.dilation == (1, 1):
-        return direct.by_rows
-    if taps == 1 or positions <= 32:
-        return direct.matrix_product
-    if winograd.applies(window) and min(channels, filters) >= 32:
-        # Larger tiles save multiplications but enlarge the weights, whose reading dominates on small maps.
-        return functools.partial(winograd.convolve, tile=4 if positions >= 250 else 2)
-    # XLA's kernel goes through all the weights for each row of the map, which is slow when rows are short.
-    return direct.matrix_product if (positions <= 700 and channels >= 128) or positions <= 64 else direct.kernel
+class Convolution(NamedTuple):
+    window: Window
+    size: tuple[int, ...]  # of the input
+    groups: int
+
+    def __call__(self, x: Array, weights: Array) -> Array:
+        """XLA's own, which is cuDNN on a GPU."""
+        _, stride, padding, dilation = self.window
+        layouts = "NHWC", "HWIO", "NHWC"
+        return lax.conv_general_dilated(x, weights, stride, padding, None, dilation, layouts, self.groups)
+
+
+class _Bilinear(Op):
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+        (a, b), (da, db) = primals, tangents
+        pairs = [pair for pair in ((da, b), (a, db)) if not any(isinstance(each, ad.Zero) for each in pair)]
+        first, *second = (self.primitive.bind(*pair, **params)[0] for pair in pairs)
+        return self.primitive.bind(a, b, **params), [ad.add_jaxvals(first, *second) if second else first]
+
+    def transpose(self, cotangents: Sequence[Any], *operands: Any, **params: Any) -> Sequence[Any]:
+        (a, b), cotangent = operands, ad.instantiate_zeros(cotangents[0])
+        op, *pair = self.back_to_first(cotangent, b) if ad.is_undefined_primal(a) else self.back_to_second(a, cotangent)
+        (result,) = op.primitive.bind(*pair, **params)
+        return [result, None] if ad.is_undefined_primal(a) else [None, result]
+
+    def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
+        """The op that gives the first operand's cotangent, with its operands."""
+        raise NotImplementedError
+
+    def back_to_second(self, first: Array, cotangent: Array) -> tuple[Op, Array, Array]:
+        raise NotImplementedError
+
+
+class _Forward(_Bilinear, Sliding):
+    """(x, weights) to y."""
+
+    def plain(self, *arrays: Array, spec: Convolution) -> Sequence[Array]:
+        return [spec(*arrays)]
+
+    def layer(self, host: Host, *weights: Array, spec: Convolution) -> plans.Layer:
+        return plans.Layer("conv", *spec.window.axes(spec.size), *weights)
+
+    def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
+        return INPUT_GRADIENT, cotangent, second
+
+    def back_to_second(self, first: Array, cotangent: Array) -> tuple[Op, Array, Array]:
+        return WEIGHT_GRADIENT, first, cotangent
+
+
+class _InputGradient(_Bilinear, Sliding):
+    """(dy, weights) to dx."""
+
+    def plain(self, *arrays: Array, spec: Convolution) -> Sequence[Array]:
+        dy, weights = arrays
+        x = jnp.zeros_like(dy, shape=(dy.shape[0], *spec.size, weights.shape[2] * spec.groups))
+        return jax.vjp(lambda x: spec(x, weights), x)[1](dy)
+
+    def layer(self, host: Host, *weights: Array, spec: Convolution) -> plans.Layer:
+        return plans.transposed(host, FORWARD.layer(host, *weights, spec=spec), spec.groups)
+
+    def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
+        return FORWARD, cotangent, second
+
+    def back_to_second(self, first: Array, cotangent: Array) -> tuple[Op, Array, Array]:
+        return WEIGHT_GRADIENT, cotangent, first
+
+
+class _WeightGradient(_Bilinear):
+    """(x, dy) to dweights."""
+
+    def maps(self, spec: Convolution) -> int:
+        return 2
+
+    def is_summed(self, spec: Convolution) -> bool:
+        return True
+
+    def plain(self, *arrays: Array, spec: Convolution) -> Sequence[Array]:
+        x, dy = arrays
+        weights = jnp.zeros_like(dy, shape=(*spec.window.size, x.shape[3] // spec.groups, dy.shape[3]))
+        return jax.vjp(lambda weights: spec(x, weights), weights)[1](dy)
+
+    def kernel(self, host: Host, *arrays: plans.Map, spec: Convolution) -> Sequence[Array]:
+        x, dy = arrays
+        return [plans.weight_gradient(host, x, dy.array, *spec.window.axes(spec.size), spec.groups)]
+
+    def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
+        return INPUT_GRADIENT, second, cotangent
+
+    def back_to_second(self, first: Array, cotangent: Array) -> tuple[Op, Array, Array]:
+        return FORWARD, first, cotangent
+
+
+FORWARD = _Forward("jdarknet_conv")
+INPUT_GRADIENT = _InputGradient("jdarknet_conv_input_gradient")
+WEIGHT_GRADIENT = _WeightGradient("jdarknet_conv_weight_gradient")

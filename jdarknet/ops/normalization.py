@@ -1,6 +1,7 @@
 """Batch normalisation, by the rule of pjreddie's CUDA code."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import lax
 
 from jdarknet.ops.activations import activate
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.channels import channel_sum, per_channel, sums_in_one_pass
+from jdarknet.ops.sweeps import sweep
 
 EPSILON = 1e-5
 
@@ -29,54 +30,61 @@ def batch_norm(x: Array, scales: Array, biases: Array, activation: str = "linear
     if not jnp.shape(scales) == jnp.shape(biases) == jnp.shape(x)[-1:]:
         shapes = f"{jnp.shape(scales)} and {jnp.shape(biases)}"
         raise ValueError(f"x of shape {jnp.shape(x)} needs a scale and a bias for each channel, not shapes {shapes}")
-    return widened_batch_norm(x, scales, biases, activation)
+    return _batch_norm(x, scales, biases, activation)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def widened_batch_norm(x: Array, scales: Array, biases: Array, activation: str) -> tuple[Array, Array, Array]:
-    """`batch_norm` of an array whose last axis may hold several positions side by side."""
+def _batch_norm(x: Array, scales: Array, biases: Array, activation: str) -> tuple[Array, Array, Array]:
     return _forward(x, scales, biases, activation)[0]
 
 
-def _normalized(x: Array, arrays: tuple[Array, ...], after: Array) -> tuple[Array, Array]:
-    """x - μ, and y. Tying the small arrays to `after` makes XLA compute these afresh for each pass, not store them."""
-    (mean, inverse, scales, biases), _ = lax.optimization_barrier((arrays, after))
-    values = x.astype(mean.dtype)
-    centred = values - per_channel(mean, values)
-    return centred, centred * per_channel(scales * inverse, centred) + per_channel(biases, centred)
+def _centred(x: Array, centre: Array) -> Array:
+    return x.astype(centre.dtype) - centre
+
+
+def _moments(x: Array, dtype: Any) -> tuple[Array, Array]:
+    """The mean and the variance in one pass, about a guess at the mean so that the squares do not cancel.
+
+    The guess is the mean of the middle row of every map, which cannot be more than √H deviations away.
+    """
+    sample, count = x[:, x.shape[1] // 2] if x.ndim == 4 else x, x.size // x.shape[-1]
+    guess = sweep(lambda x: [x.astype(dtype)], [sample], [], summed=True)[0] / (sample.size // x.shape[-1])
+    offsets, squares = sweep(lambda x, guess: [_centred(x, guess), _centred(x, guess) ** 2], [x], [guess], summed=True)
+    return guess + offsets / count, jnp.maximum(squares - offsets * offsets / count, 0) / max(count - 1, 1)
 
 
 @functools.partial(jax.jit, static_argnums=3)  # layers of one shape share a trace
 def _forward(x: Array, scales: Array, biases: Array, activation: str) -> tuple[tuple[Array, Array, Array], tuple]:
-    x = lax.optimization_barrier(x)  # or a cheap convolution would be computed again in every pass
-    channels, values = len(scales), x.astype(scales.dtype)
-    count = x.size // channels
-    mean = channel_sum(values, channels) / count
-    centred = values - per_channel(mean, values)
-    variance = channel_sum(centred * centred, channels) / max(count - 1, 1)
-    arrays = mean, lax.rsqrt(variance + EPSILON), scales, biases
-    y = activate(_normalized(x, arrays, variance)[1], activation)
-    return (y.astype(x.dtype), mean, variance), (x, arrays)
+    def normalized(x: Array, mean: Array, gain: Array, biases: Array) -> list[Array]:
+        return [activate(_centred(x, mean) * gain + biases, activation).astype(x.dtype)]
+
+    mean, variance = _moments(x, scales.dtype)
+    inverse = lax.rsqrt(variance + EPSILON)
+    arrays = mean, scales * inverse, biases
+    return (*sweep(normalized, [x], arrays), mean, variance), (x, inverse, arrays)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _backward(activation: str, residuals: tuple, cotangents: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-    (x, arrays), g = residuals, lax.optimization_barrier(cotangents[0])
-    _, inverse, scales, _ = arrays
-    channels, count = len(scales), x.size // len(scales)
+    (x, inverse, arrays), g = residuals, cotangents[0]
+    count = x.size // x.shape[-1]
 
-    def terms(after: Array) -> tuple[Array, Array]:
-        centred, y = _normalized(x, arrays, after)
-        return centred, jax.vjp(lambda y: activate(y, activation), y)[1](g.astype(y.dtype))[0]
+    def terms(x: Array, g: Array, mean: Array, gain: Array, biases: Array) -> list[Array]:
+        """The cotangent before the activation, and its product with x - μ."""
+        _, pullback = jax.vjp(lambda y: activate(y, activation), _centred(x, mean) * gain + biases)
+        (dy,) = pullback(g.astype(mean.dtype))
+        return [dy, dy * _centred(x, mean)]
 
-    centred, dy = terms(g)
-    dbiases, moment = sums_in_one_pass([dy.reshape(-1, x.shape[-1]), (dy * centred).reshape(-1, x.shape[-1])], channels)
-    centred, dy = terms(moment)
-    dx = dy - per_channel(dbiases / count, dy) - centred * per_channel(moment * inverse * inverse / count, dy)
-    return (dx * per_channel(scales * inverse, dy)).astype(x.dtype), moment * inverse, dbiases
+    def gradient(x: Array, g: Array, mean: Array, gain: Array, biases: Array, shift: Array, tilt: Array) -> list[Array]:
+        dy, _ = terms(x, g, mean, gain, biases)
+        return [((dy - shift - _centred(x, mean) * tilt) * gain).astype(x.dtype)]
+
+    dbiases, moment = sweep(terms, [x, g], arrays, summed=True)
+    (dx,) = sweep(gradient, [x, g], [*arrays, dbiases / count, moment * inverse * inverse / count])
+    return dx, moment * inverse, dbiases
 
 
-widened_batch_norm.defvjp(_forward, _backward)
+_batch_norm.defvjp(_forward, _backward)
 
 
 def local_response_norm(x: Array, size: int, alpha: float, beta: float, kappa: float) -> Array:

@@ -1,15 +1,19 @@
 """Pooling over NHWC maps."""
 
-import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.interpreters import ad
 
+from jdarknet.kernels import plans
+from jdarknet.kernels.host import Host
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import on_cpu
-from jdarknet.ops.windows import Pair, Window, gather_back, pair, tap_views, total
+from jdarknet.ops.primitives import Op, Sliding
+from jdarknet.ops.windows import Pair, Window, pair, tap_views
 
 
 def pool_window(size: int, stride: int | Pair, padding: int | None = None) -> Window:
@@ -36,50 +40,71 @@ def maxpool(x: Array, size: int, stride: int | Pair, padding: int | None = None)
         padding: the total for each axis; size-1 by default.
     """
     x = jnp.asarray(x)
-    return _window_maximum(x, _trimmed(pool_window(size, stride, padding), x))
+    return _MAXPOOL(x, spec=_Pool(_trimmed(pool_window(size, stride, padding), x), x.shape[1:3]))[0]
 
 
 def column_maximum(x: Array) -> Array:
     """[B, H, W, C] to [B, H, 1, C], with the gradient of `maxpool`."""
-    return _window_maximum(x, Window((1, x.shape[2])))
+    return _MAXPOOL(x, spec=_Pool(Window((1, x.shape[2])), x.shape[1:3]))[0]
 
 
-def _window_maximum(x: Array, window: Window) -> Array:
-    (height, width), (down, across), (vertical, horizontal), _ = window
-    if not on_cpu() or width > 255:  # the winning tap is kept as a byte
-        padding = ((0, 0), vertical, horizontal, (0, 0))
-        return lax.reduce_window(x, -np.inf, lax.max, (1, height, width, 1), (1, down, across, 1), padding)
-    if height > 2:  # along rows, then down columns, finds the same first maximum with 2k taps in place of k²
-        x = _first_maximum(Window((1, width), (1, across), ((0, 0), horizontal)), x.shape[1:3], x)
-        window = Window((height, 1), (down, 1), (vertical, (0, 0)))
-    return _first_maximum(window, x.shape[1:3], x)
+class _Pool(NamedTuple):
+    window: Window
+    size: tuple[int, ...]  # of the input
+
+    def __call__(self, x: Array) -> Array:
+        size, stride, padding, _ = self.window
+        return lax.reduce_window(x, -np.inf, lax.max, (1, *size, 1), (1, *stride, 1), ((0, 0), *padding, (0, 0)))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _first_maximum(window: Window, size: Pair, x: Array) -> Array:
-    return lax.optimization_barrier(functools.reduce(jnp.maximum, tap_views(x, window, -np.inf)))
+class _Maxpool(Sliding):
+    def plain(self, *arrays: Array, spec: _Pool) -> Sequence[Array]:
+        return [spec(*arrays)]
+
+    def layer(self, host: Host, *weights: Array, spec: _Pool) -> plans.Layer:
+        return plans.Layer("maxpool", *spec.window.axes(spec.size))
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+        return self.primitive.bind(*primals, **params), _PICK.primitive.bind(*primals, *tangents, **params)
 
 
-def _forward(window: Window, size: Pair, x: Array) -> tuple[Array, Array]:
-    views = tap_views(x, window, -np.inf)
-    y = lax.optimization_barrier(functools.reduce(jnp.maximum, views))
-    winner = jnp.full(y.shape, len(views) - 1, jnp.uint8)
-    for tap in reversed(range(len(views) - 1)):
-        winner = jnp.where(views[tap] == y, np.uint8(tap), winner)
-    return lax.optimization_barrier((y, winner))  # together, or XLA keeps x until the backward pass
+class _Routing(Op):
+    """Moves its second operand between the outputs of a maxpool and the places of the first operand's maxima."""
+
+    def maps(self, spec: _Pool) -> int:
+        return 2
+
+    def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+        moved = self.primitive.bind(primals[0], ad.instantiate_zeros(tangents[1]), **params)
+        return self.primitive.bind(*primals, **params), moved
+
+    def transpose(self, cotangents: Sequence[Any], *operands: Any, **params: Any) -> Sequence[Any]:
+        other = _UNPOOL if self is _PICK else _PICK
+        return [None, *other.primitive.bind(operands[0], ad.instantiate_zeros(cotangents[0]), **params)]
 
 
-def _backward(window: Window, size: Pair, winner: Array, g: Array) -> tuple[Array]:
-    return (gather_back(lambda tap, winner, g: jnp.where(winner == tap, g, 0), (winner, g), window, size),)
+class _Pick(_Routing):
+    """It runs only in forward mode, and has no kernel."""
+
+    def plain(self, *arrays: Array, spec: _Pool) -> Sequence[Array]:
+        x, tangent = arrays
+        return jax.linear_transpose(lambda dy: _UNPOOL.plain(x, dy, spec=spec)[0], spec(x))(tangent)
+
+    def kernel(self, host: Host, *arrays: plans.Map, spec: _Pool) -> Sequence[Array]:
+        return self.plain(*(each.array for each in arrays), spec=spec)
 
 
-_first_maximum.defvjp(_forward, _backward)
+class _Unpool(_Routing):
+    def plain(self, *arrays: Array, spec: _Pool) -> Sequence[Array]:
+        x, dy = arrays
+        return jax.vjp(spec, x)[1](dy)
+
+    def kernel(self, host: Host, *arrays: plans.Map, spec: _Pool) -> Sequence[Array]:
+        x, dy = arrays
+        return [plans.unpool(host, x.array, dy.array, *spec.window.axes(spec.size))]
 
 
-def maxpool_bits(words: Array, size: int, stride: int | Pair, padding: int | None = None) -> Array:
-    """`maxpool` of packed signs: a maximum is not negative if any of its inputs is not."""
-    views = tap_views(words, _trimmed(pool_window(size, stride, padding), words))
-    return functools.reduce(jnp.bitwise_or, views)
+_MAXPOOL, _PICK, _UNPOOL = _Maxpool("jdarknet_maxpool"), _Pick("jdarknet_pick"), _Unpool("jdarknet_unpool")
 
 
 def avgpool(x: Array) -> Array:
@@ -90,4 +115,5 @@ def avgpool(x: Array) -> Array:
 def local_avgpool(x: Array, size: int, stride: int | Pair, padding: int | None = None) -> Array:
     """The mean of each window, leaving the padding out."""
     window = _trimmed(pool_window(size, stride, padding), x)
-    return total(tap_views(x, window)) / window.inside(x.shape[1:3]).sum(-1)[None, :, :, None].astype(x.dtype)
+    first, *rest = tap_views(x, window)
+    return sum(rest, first) / window.inside(x.shape[1:3]).sum(-1)[None, :, :, None].astype(x.dtype)

@@ -3,7 +3,7 @@
 import functools
 
 import jax
-import jax.numpy as jnp
+from jax import lax
 
 from jdarknet.ops.arrays import Array
 
@@ -21,7 +21,7 @@ def upsample(x: Array, stride: int = 2) -> Array:
 @functools.partial(jax.jit, static_argnames="stride")  # ONNX export finds it by this name
 def repeat_pixels(x: Array, stride: int) -> Array:
     batch, height, width, channels = x.shape
-    blocks = jnp.broadcast_to(x[:, :, None, :, None], (batch, height, stride, width, stride, channels))
+    blocks = lax.broadcast_in_dim(x, (batch, height, stride, width, stride, channels), (0, 1, 3, 5))
     return blocks.reshape(batch, height * stride, width * stride, channels)
 
 

@@ -8,28 +8,19 @@ from typing import Any, Generic, Literal, TypeVar
 
 import jax
 import numpy as np
-from jax import lax
 
 from jdarknet.data.images import ImageLike, read_image
 from jdarknet.data.parallel import ordered_map, workers
 from jdarknet.data.resizing import Fitted, fit
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import may_fuse, slice_size, specialize
+from jdarknet.network.predictor import how_many_fit, slice_size, specialize
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import cores, how_many_fit, on_cpu
+from jdarknet.ops.target import on_cpu
 
 Result = TypeVar("Result")
 _CALL_FLOPS = 4 << 30  # a call with this much work dwarfs its own cost in Python
 _IMAGES_AT_WORK = 32  # bounds the video frames held, at their full size
-
-
-def _slice_by_slice(function: Callable[[Array], Any], slices: int) -> Callable[[Array], Any]:
-    def mapped(x: Array) -> Any:
-        ys = lax.map(function, x.reshape(slices, -1, *x.shape[1:]))
-        return jax.tree.map(lambda y: lax.collapse(y, 0, 2), ys)
-
-    return mapped if slices > 1 else function
 
 
 class Pipeline(Generic[Result]):
@@ -47,16 +38,15 @@ class Pipeline(Generic[Result]):
         if len(net.settings.input_shape) != 3:
             raise DarknetError("this network takes a flat input, not images")
         self._shape, self._mode, self._finish, self._step = net.settings.input_shape, mode, finish, step
-        self._slice, self._run = slice_size(net), specialize(function, may_fuse(net))
-        # A long job gives each thread several slices a call.
+        self._slice = slice_size(net)
+        self._run = specialize(function, self._slice)
+        # A long job gives each thread several images a call.
         images = min(how_many_fit(net.flops + 1, _CALL_FLOPS), 8, _IMAGES_AT_WORK // workers()) if on_cpu() else 1
-        slices = max(images // self._slice, 1)
-        self._long_batch = slices * self._slice
-        self._run_long = specialize(_slice_by_slice(function, slices), may_fuse(net), one_core=workers() == cores())
+        self._long_batch = max(images // self._slice, 1) * self._slice
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
         if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) < 4:
-            return _raised(self._process([images], 1, self._run)[0])  # type: ignore[list-item]
+            return _raised(self._process([images], 1)[0])  # type: ignore[list-item]
         return list(self.each(list(images)))
 
     def each(self, images: Iterable[ImageLike], eager: bool = False) -> Iterator[Result]:
@@ -78,20 +68,20 @@ class Pipeline(Generic[Result]):
         images = _as_many(images)
         count = len(images) if isinstance(images, Sequence) else math.inf
         if eager:
-            size, run = 1, self._run
+            size = 1
         elif count < 2 * workers() * self._long_batch:
-            size, run = min(self._slice, 1 << max(int(count) - 1, 0).bit_length()), self._run
+            size = min(self._slice, 1 << max(int(count) - 1, 0).bit_length())
         else:
-            size, run = self._long_batch, self._run_long
+            size = self._long_batch
         stream = iter(images)
         batches = iter(lambda: list(itertools.islice(stream, size)), [])
-        return itertools.chain.from_iterable(ordered_map(lambda batch: self._process(batch, size, run), batches))
+        return itertools.chain.from_iterable(ordered_map(lambda batch: self._process(batch, size), batches))
 
     def _prepare(self, source: ImageLike) -> tuple[Fitted, tuple[int, ...]]:
         image = read_image(source, self._shape[2])
         return fit(image, self._shape, self._mode), image.shape[:2]
 
-    def _process(self, sources: list[ImageLike], size: int, run: Callable) -> list[Result | DarknetError]:
+    def _process(self, sources: list[ImageLike], size: int) -> list[Result | DarknetError]:
         results: list[Any] = [None] * len(sources)
         ready: dict[int, tuple[Fitted, tuple[int, ...]]] = {}
         for index, source in enumerate(sources):
@@ -101,7 +91,8 @@ class Pipeline(Generic[Result]):
                 results[index] = error
         if ready:
             pixels = [fitted.pixels for fitted, _ in ready.values()]
-            outputs, tree = jax.tree.flatten(jax.device_get(run(np.stack(pixels + pixels[:1] * (size - len(pixels))))))
+            batch = np.stack(pixels + pixels[:1] * (size - len(pixels)))
+            outputs, tree = jax.tree.flatten(jax.device_get(self._run(batch)))
             for index, row in zip(ready, zip(*outputs)):
                 results[index] = self._finish(jax.tree.unflatten(tree, row), *ready[index])
         return results

@@ -12,12 +12,11 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdarknet.formats.errors import DarknetError
-from jdarknet.heap import make_room
 from jdarknet.network.functions import loss
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, iterations_done
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.target import is_traced, on_cpu, tuned_jit
+from jdarknet.ops.fusion import fused
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule
 
@@ -96,10 +95,6 @@ def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None
         "flipped", the share of binary weights that changed sign.
     """
     x, truth = (np.asarray(array, np.float32) if isinstance(array, list) else array for array in (x, truth))
-    if on_cpu() and not is_traced((run, x, truth, key)):
-        scratch, _ = step_memory(net, run, x, truth, key)
-        jax.block_until_ready(run.iteration)
-        make_room(scratch)
     return _step(net, run, x, truth, key)
 
 
@@ -128,7 +123,7 @@ def _gradient(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tup
     keys = None if key is None else jax.random.split(key, len(xs))
 
     def subdivision(state: State, inputs: tuple) -> tuple[State, tuple[Array, Params]]:
-        (value, state), grads = jax.value_and_grad(loss, argnums=1, has_aux=True)(net, run.params, state, *inputs)
+        (value, state), grads = fused(jax.value_and_grad(loss, 1, has_aux=True))(net, run.params, state, *inputs)
         return state, (value, grads)
 
     def accumulate(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
@@ -174,4 +169,4 @@ def _iterate(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tupl
     return new, metrics
 
 
-_step = tuned_jit(_iterate, donate_argnums=1)
+_step = jax.jit(_iterate, donate_argnums=1)

@@ -227,7 +227,6 @@ WHOLE: dict[str, Callable[..., Any]] = {
     "gather": _gather,
     "scatter-add": functools.partial(_segments, "add"),
     "scatter-max": functools.partial(_segments, "max"),
-    "optimization_barrier": lambda graph, shapes, *values: list(values),
     # Jitted functions, by name, that ONNX has whole.
     "take_along_axis": _take,
     "repeat_pixels": _resize,

@@ -1,0 +1,153 @@
+"""A chain of layers, computed a band of rows at a time, so that the maps between them stay in one core's cache."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import jax
+
+from jdarknet.kernels.geometry import Axis, share
+from jdarknet.kernels.host import Host
+from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many
+from jdarknet.kernels.language import Index, Pointer, loop, when
+from jdarknet.kernels.maps import Band, Sink, Source, Tail, on_map
+
+Range = tuple[Index, Index]
+_LEAST_CYCLES = 6_000  # that are worth handing to another core
+_TASK_CYCLES = 150_000  # tasks of about this size keep all cores busy to the end
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    """A layer in a chain. It reads a band that holds its padding too, so its loops have no edges."""
+
+    padding: ClassVar[float] = 0.0
+
+    host: Host
+    rows: Axis
+    columns: Axis
+    channels: int
+    filters: int
+    tail: Tail
+
+    @property
+    def weights(self) -> int:
+        """The words in its first operand, if it has one besides those of its tail."""
+        return 0
+
+    @property
+    def parts(self) -> int:
+        """The groups of filters that can be computed apart."""
+        return 1
+
+    @property
+    def cycles(self) -> float:
+        """An estimate, for one image."""
+        raise NotImplementedError
+
+    def compute(self, band: Band, rows: Range, parts: Range, weights: Pointer, sink: Sink) -> None:
+        raise NotImplementedError
+
+
+def band_of(task: Task, rows: Range, most_rows: int, link: Link) -> tuple[Band, Range]:
+    """Scratch memory for all that some of a link's rows read, and the range of rows that it holds."""
+    first, end = link.rows.inputs(*rows)
+    return Band.in_scratch(task, first, link.rows.span(most_rows), link.columns, link.channels), (first, end)
+
+
+def needs_copy(source: Source, link: Link) -> bool:
+    if link.rows.is_padded or link.columns.is_padded or len(source.pieces) > 1 or source.is_enlarged:
+        return True
+    return not source.is_whole and link.columns.taps > 1
+
+
+def read_band(
+    task: Task, source: Source, arrays: Sequence[Pointer], image: Index, rows: Range, most_rows: int, link: Link
+) -> tuple[Band, Callable[[], None]]:
+    """What some of a link's rows read of a map, and the function that puts it there."""
+    if not needs_copy(source, link):
+        return source.in_place(arrays[0], image), lambda: None
+    band, held = band_of(task, rows, most_rows, link)
+
+    def load() -> None:
+        band.pad(*held, link.rows, link.columns, link.padding, link.host.lanes)
+        for row in loop(*on_map(*held, link.rows)):
+            source.copy_to(band, arrays, image, row, range(source.width))
+
+    return band, load
+
+
+@dataclasses.dataclass(frozen=True)
+class Chain(Kernel):
+    """Takes the source's pieces, and then each link's weights and tail operands. Gives the last link's map."""
+
+    source: Source
+    links: tuple[Link, ...]
+
+    def results(self) -> Sequence[jax.ShapeDtypeStruct]:
+        last = self.links[-1]
+        return [floats(self.source.batch, last.rows.outputs, last.columns.outputs, last.filters)]
+
+    @functools.cached_property
+    def _cycles(self) -> float:
+        return self.source.batch * sum(link.cycles for link in self.links)
+
+    def _held(self, rows: int) -> list[int]:
+        """The words that each link reads, for so many rows of the result."""
+        words = []
+        for link in reversed(self.links):
+            rows = link.rows.span(rows)
+            words.append(rows * link.columns.size * link.channels)
+        return words
+
+    @functools.cached_property
+    def bands(self) -> int:
+        """For each image. Heavy weights are read once for each band, and so call for tall ones."""
+        last, batch = self.links[-1], self.source.batch
+        height, weights = last.rows.outputs, sum(link.weights for link in self.links)
+        room = min(max(self.host.cache // 4, weights), self.host.cache * 3 // 4)
+        fitting = [rows for rows in range(1, height + 1) if sum(self._held(rows)) <= room]
+        bands = how_many(height, max(fitting, default=1))
+        if bands == 1 and last.parts > 1 and len(self.links) == 1 and weights > batch * sum(self._held(height)):
+            return 1  # each core reads its own filters, and all of the map
+        is_uneven = batch * bands % 2 and self._cycles > 2 * _LEAST_CYCLES
+        return min(bands + is_uneven, height)
+
+    @functools.cached_property
+    def parts(self) -> int:
+        """Into how many tasks the last link's filters divide a band."""
+        bands = self.source.batch * self.bands
+        wanted = int(self.source.batch * self.links[-1].cycles // (bands * _TASK_CYCLES))
+        least = 2 if bands == 1 and self._cycles > 2 * _LEAST_CYCLES else 1
+        most = self.links[-1].parts
+        return min(parts for parts in range(min(max(wanted, least), most), most + 1) if most % parts == 0)
+
+    def stages(self) -> Sequence[Stage]:
+        return [Stage(self.source.batch * self.bands * self.parts, self._body)]
+
+    def _body(self, task: Task, *pointers: Pointer) -> None:
+        image, band = task.index // (self.bands * self.parts), task.index // self.parts % self.bands
+        last, remaining = self.links[-1], list(pointers)
+        rows = share(band, self.bands, last.rows.outputs)
+        most_rows = how_many(last.rows.outputs, self.bands)
+        result = Source.whole(self.results()[0].shape).in_place(remaining.pop(), image)
+        # From the last link back to the first, each says which rows it needs of the one before it.
+        steps: list[Callable[[], None]] = []
+        for index, link in reversed(list(enumerate(self.links))):
+            operands = [remaining.pop() for _ in link.tail.operands][::-1]
+            weights = remaining.pop() if link.weights else None
+            sink = Sink(result, link.tail, operands, image, (link.rows.outputs, link.columns.outputs))
+            parts = share(task.index % self.parts, self.parts, link.parts) if not steps else (0, link.parts)
+            if index == 0:
+                result, prepare = read_band(task, self.source, remaining, image, rows, most_rows, link)
+                held = rows
+            else:
+                result, held = band_of(task, rows, most_rows, link)
+                prepare = functools.partial(result.pad, *held, link.rows, link.columns, link.padding, self.host.lanes)
+            steps += [functools.partial(link.compute, result, rows, parts, weights, sink), prepare]
+            rows, most_rows = on_map(*held, link.rows), link.rows.span(most_rows)
+        with when(task.begins_group(self.parts)):
+            for step in reversed(steps[1:]):
+                step()
+        steps[0]()

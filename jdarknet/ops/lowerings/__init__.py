@@ -1,1 +1,0 @@
-"""Ways to compute one convolution. Each takes NHWC input, HWIO weights and a `Window`."""
