@@ -2,6 +2,7 @@ from . import layers as layers
 from . import ops as ops
 from .formats.errors import DarknetError as DarknetError
 from .formats.errors import DarknetWarning as DarknetWarning
+from .heap import keep_freed_memory as keep_freed_memory
 from .network.cfg import load_cfg as load_cfg
 from .network.cfg import save_cfg as save_cfg
 from .network.functions import apply as apply

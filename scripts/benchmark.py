@@ -2,12 +2,14 @@
 
     python scripts/benchmark.py yolov4-tiny.cfg yolov4.cfg,size=416 yolov4-tiny.cfg,batch=8,train
 
-A case is a cfg, then any of: size=N, batch=N, steps=N (of a recurrent net), train, export (also time our ONNX file in
-ONNX Runtime). Peers run xnor layers as float ones. Run it on an idle Linux machine, with the "benchmark" extra.
+A case is a cfg, then any of: size=N, batch=N, steps=N (of a recurrent net), train. These add a runtime: jit (ours
+inside a user's), compiled (torch.compile, for training), export (our ONNX file in ONNX Runtime). Peers run xnor layers
+as float ones. Run it on an idle Linux machine, with the "benchmark" extra; `taskset` limits the cores.
 """
 
 import argparse
 import importlib.metadata
+import os
 import sys
 import tempfile
 import warnings
@@ -17,14 +19,24 @@ from typing import Any
 from peers import runtimes
 from peers.darknet import CDarknet
 from peers.model import write_model
-from peers.race import Result, Runtime, in_own_process, median_time, race
+from peers.race import KEEP_MEMORY, Result, Runtime, in_own_process, median_time, race
 
+ROUGH = "OpenVINO's default"  # it may be bfloat16, and so is not held to agree
 INFERENCE = {
-    "OpenCV": runtimes.opencv,
-    "ONNX Runtime": runtimes.onnxruntime,
-    "OpenVINO": runtimes.openvino,
-    "ncnn": runtimes.ncnn,
-    "PyTorch": runtimes.pytorch,
+    "OpenCV": Runtime(runtimes.opencv),
+    "ONNX Runtime": Runtime(runtimes.onnxruntime),
+    "OpenVINO": Runtime(runtimes.openvino),
+    "ncnn": Runtime(runtimes.ncnn),
+    "PyTorch": Runtime(runtimes.pytorch),
+    ROUGH: Runtime(runtimes.openvino, {"precision": None}),
+}
+# Each runtime reads these when it starts. ONNX Runtime and ncnn have no such setting.
+AVX2 = {
+    "JDARKNET_LANES": "8",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 AGREEMENT = 2e-3  # of the largest output; random weights magnify rounding
 
@@ -47,9 +59,11 @@ def run_case(case: str, arguments: argparse.Namespace, folder: Path) -> dict[str
     net, batch = jd.load_cfg(cfg, overrides), options.get("batch", 1)
     binary = any(getattr(layer, "xnor", False) for layer in net.layers)
     model = write_model(Path(cfg), overrides | ({"convolutional.xnor": 0} if binary else {}), batch, folder)
-    ours, peers = {"jdarknet": Runtime(runtimes.jdarknet)}, {name: Runtime(INFERENCE[name]) for name in arguments.peers}
+    ours, peers = {"jdarknet": Runtime(runtimes.jdarknet)}, {name: INFERENCE[name] for name in arguments.peers}
     if "train" in options:
         ours, peers = {"jdarknet": Runtime(runtimes.jdarknet_training)}, {"PyTorch": Runtime(runtimes.pytorch_training)}
+        if "compiled" in options:
+            peers["torch.compile"] = Runtime(runtimes.pytorch_training, {"compiled": True})
     elif net.is_recurrent:
         peers = {"PyTorch": Runtime(runtimes.pytorch)}
     else:
@@ -60,6 +74,9 @@ def run_case(case: str, arguments: argparse.Namespace, folder: Path) -> dict[str
             "jdarknet": ours["jdarknet"]._replace(options={"cfg": "xnor.cfg"}),
             "jdarknet, float layers": ours["jdarknet"],
         }
+    if "jit" in options:
+        own_step, own_jit = Runtime(runtimes.jdarknet_own_step), Runtime(runtimes.jdarknet, {"own_jit": True})
+        ours["in a user's jit"] = own_step if "train" in options else own_jit
     if "export" in options:
         jd.export(*jd.load(folder / "net.cfg", folder / "net.weights"), folder / "ours.onnx")
         ours["our export"] = Runtime(runtimes.exported)
@@ -96,10 +113,10 @@ def report(row: dict[str, Any], peak: float) -> bool:
             "" if value is None else f"{value:{form}}"
             for value, form in zip((result.memory, result.first, result.error), (".0f", ".1f", ".0e"))
         )
-        wrong = not (result.error or 0) <= AGREEMENT
+        wrong = name != ROUGH and not (result.error or 0) <= AGREEMENT
         agreed &= not wrong
         print(
-            f"  {name:24}{1000 * result.seconds:9.2f}{result.seconds / ours.seconds:8.2f}"
+            f"  {name:24}{1000 * result.seconds:9.2f}{result.ratio:8.2f}"
             f"{row['flops'] / result.seconds / peak:9.0%}"
             f"{''.join(f'{text:>9}' for text in extras)}{'  DISAGREES' * wrong}",
             flush=True,
@@ -112,9 +129,9 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
 
     figure = Figure(figsize=(8, 1.5 + 0.32 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    for name, marker in zip([*INFERENCE, "C Darknet"], "osD^vx"):
+    for name, marker in zip([*INFERENCE, "C Darknet"], "osD^v+x"):
         points = [
-            (result.seconds / row["results"]["jdarknet"].seconds, row["case"])
+            (result.ratio, row["case"])
             for row in rows
             if isinstance(result := row["results"].get(name), Result)
         ]
@@ -130,7 +147,7 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     axes.set_yticks(range(len(rows)), [row["case"] for row in rows])
     axes.set(xlabel="peer's time / jdarknet's: left of the line, jdarknet loses", ylim=(len(rows) - 0.5, -0.5))
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=6, fontsize="small")
+    figure.legend(loc="outside upper center", ncols=4, fontsize="small")
     figure.savefig(path, dpi=90)
 
 
@@ -140,10 +157,13 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", default=list(INFERENCE), choices=INFERENCE)
     parser.add_argument("--darknet", type=Path, help="a ready binary of AlexeyAB's fork")
     parser.add_argument("--other-python", help="an interpreter with jdarknet and another JAX, to time beside this one")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--avx2", action="store_true", help="hold jdarknet, OpenVINO and PyTorch to 8 lanes")
+    parser.add_argument("--keep-memory", action="store_true", help="call jd.keep_freed_memory() for every runtime")
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    os.environ.update((AVX2 if arguments.avx2 else {}) | ({KEEP_MEMORY: "1"} if arguments.keep_memory else {}))
     peak, rows, agreed = ceiling(), [], True
     print(
         f"{runtimes.CORES} cores, JAX {importlib.metadata.version('jax')}, matrix products at {peak / 1e9:.0f} GFLOP/s"

@@ -17,7 +17,6 @@ from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.formats.files import write_text
 from jdarknet.formats.paths import distinct_names
 from jdarknet.formats.tree import ClassMap
-from jdarknet.heap import tended
 from jdarknet.tasks import metrics, results
 from jdarknet.tasks.anchors import find_anchors
 from jdarknet.tasks.detect import Detections, detector, last_head
@@ -42,7 +41,7 @@ def _detect_all(
         require_names(net, names, data.path)
     images = _read(data, names, data.validation_key(), labelled=labelled)
     detect = detector(net, params, state, thresh, nms, arguments.letter_box, class_map=class_map)
-    stream = tended(detect.each([sample.path for sample in images.samples]))
+    stream = detect.each([sample.path for sample in images.samples])
     return names, images, tracked(stream, len(images.samples))
 
 

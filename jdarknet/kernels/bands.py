@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 
 from jdarknet.kernels.geometry import Axis, share
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many
-from jdarknet.kernels.language import Index, Pointer, loop, when
-from jdarknet.kernels.maps import Band, Sink, Source, Tail, on_map
+from jdarknet.kernels.language import Bool, Index, Pointer, clamp, integer, loop, maximum, move, select, when
+from jdarknet.kernels.maps import Band, Sink, Source, Tail, on_map, padded_columns
+from jdarknet.kernels.winograd import TUNE
 
 Range = tuple[Index, Index]
 _LEAST_CYCLES = 6_000  # that are worth handing to another core
@@ -30,6 +31,11 @@ class Link:
     channels: int
     filters: int
     tail: Tail
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether neighbouring rows of the result read some of the same rows."""
+        return self.rows.span(1) > self.rows.stride
 
     @property
     def weights(self) -> int:
@@ -106,7 +112,7 @@ class Chain(Kernel):
         """For each image. Heavy weights are read once for each band, and so call for tall ones."""
         last, batch = self.links[-1], self.source.batch
         height, weights = last.rows.outputs, sum(link.weights for link in self.links)
-        room = min(max(self.host.cache // 4, weights), self.host.cache * 3 // 4)
+        room = min(max(self.host.cache // TUNE("ROOM", 4), weights), self.host.cache * 3 // 4)
         fitting = [rows for rows in range(1, height + 1) if sum(self._held(rows)) <= room]
         bands = how_many(height, max(fitting, default=1))
         if bands == 1 and last.parts > 1 and len(self.links) == 1 and weights > batch * sum(self._held(height)):
@@ -128,9 +134,10 @@ class Chain(Kernel):
 
     def _body(self, task: Task, *pointers: Pointer) -> None:
         image, band = task.index // (self.bands * self.parts), task.index // self.parts % self.bands
-        last, remaining = self.links[-1], list(pointers)
-        rows = share(band, self.bands, last.rows.outputs)
-        most_rows = how_many(last.rows.outputs, self.bands)
+        height, remaining = self.links[-1].rows.outputs, list(pointers)
+        follows = (task.previous >= 0) & (band > 0) & (task.previous // self.parts + 1).equals(task.index // self.parts)
+        first, end = share(band, self.bands, height)
+        rows = _Rows(first, first, end, how_many(height, self.bands), share(maximum(band - 1, 0), self.bands, height))
         result = Source.whole(self.results()[0].shape).in_place(remaining.pop(), image)
         # From the last link back to the first, each says which rows it needs of the one before it.
         steps: list[Callable[[], None]] = []
@@ -139,15 +146,40 @@ class Chain(Kernel):
             weights = remaining.pop() if link.weights else None
             sink = Sink(result, link.tail, operands, image, (link.rows.outputs, link.columns.outputs))
             parts = share(task.index % self.parts, self.parts, link.parts) if not steps else (0, link.parts)
+            new = rows.new, rows.end
             if index == 0:
-                result, prepare = read_band(task, self.source, remaining, image, rows, most_rows, link)
-                held = rows
+                result, prepare = read_band(task, self.source, remaining, image, new, rows.most, link)
             else:
-                result, held = band_of(task, rows, most_rows, link)
-                prepare = functools.partial(result.pad, *held, link.rows, link.columns, link.padding, self.host.lanes)
-            steps += [functools.partial(link.compute, result, rows, parts, weights, sink), prepare]
-            rows, most_rows = on_map(*held, link.rows), link.rows.span(most_rows)
+                result, prepare, rows = _passed_band(task, rows, link, follows)
+            steps += [functools.partial(link.compute, result, new, parts, weights, sink), prepare]
         with when(task.begins_group(self.parts)):
             for step in reversed(steps[1:]):
                 step()
         steps[0]()
+
+
+class _Rows(NamedTuple):
+    """Those of a link's rows that a task needs. The ones before `new` are left over from the band above."""
+
+    first: Index
+    new: Index
+    end: Index
+    most: int
+    above: Range  # what the task for the band above needs
+
+
+def _passed_band(task: Task, rows: _Rows, link: Link, follows: Bool) -> tuple[Band, Callable[[], None], _Rows]:
+    """The memory between a link and the one before it, what to do before that one fills it, and the rows for that.
+
+    A thread that `follows` on from the band above moves the rows that both read, rather than computing them again.
+    """
+    band, (first, end) = band_of(task, (rows.first, rows.end), rows.most, link)
+    above, needed = link.rows.inputs(*rows.above), integer(link.rows.inputs(rows.new, rows.end)[0])
+    new = select(follows, integer(maximum(above[1], needed)), needed) if link.overlaps else needed
+    top, bottom = on_map(first, end, link.rows)
+    earlier = _Rows(top, clamp(new, top, bottom), bottom, link.rows.span(rows.most), on_map(*above, link.rows))
+
+    if link.overlaps:
+        left = padded_columns(link.columns)[0]
+        move(band.at(needed, left), band.at(needed + (first - above[0]), left), (new - needed) * band.row_pitch)
+    return band, lambda: band.pad(new, end, link.rows, link.columns, link.padding, link.host.lanes), earlier

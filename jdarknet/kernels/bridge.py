@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import functools
 import hashlib
+import mmap
 import threading
 from collections.abc import Sequence
 
@@ -14,17 +15,19 @@ from jdarknet.kernels.host import Host, cores, this_host
 from jdarknet.kernels.kernel import Kernel, Program, Stage, written
 from jdarknet.kernels.language import Pointer, Value, call, function, integer, on_stack, symbol, when
 from jdarknet.kernels.threads import LAUNCH, Team
+from jdarknet.kernels.winograd import TUNE
 
 _MOST_THREADS = 64
 _LEAST_SCRATCH = 1 << 21  # words for each thread. Pages that no kernel touches cost nothing
+_HUGE_PAGE = 2 << 20
 _lock = threading.Lock()
 
 
-def run(kernel: Kernel, *operands: jax.Array) -> Sequence[jax.Array]:
-    """Calls a kernel in a program that is being traced for this process's CPU."""
+def run(kernel: Kernel, *operands: jax.Array, after: Sequence[jax.Array] = ()) -> Sequence[jax.Array]:
+    """Calls a kernel in a program that is being traced for this process's CPU, once the arrays `after` are ready."""
     with _lock:
         name = _registered(kernel, len(operands))
-    return jax.ffi.ffi_call(name, list(kernel.results()))(*operands)
+    return jax.ffi.ffi_call(name, list(kernel.results()))(*operands, *after)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +58,7 @@ def _registered(kernel: Kernel, operands: int) -> str:
     """The name comes from the code, so that a program in JAX's compilation cache finds the kernel that it means."""
     program = written(kernel, operands)
     size = max(_LEAST_SCRATCH, 1 << program.scratch_size.bit_length())
-    source = "\n".join([program.source, handler(program, operands, len(kernel.results()), size)])
+    source = "\n".join([program.source, handler(program, operands, kernel.results(), size)])
     name = f"jdarknet_{type(kernel).__name__}_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
     _reserve(size)
     _register(name, source.replace("@NAME", f"@{name}"), kernel.host)
@@ -91,10 +94,10 @@ def _reserve(size: int) -> None:
     compiler.define(f"jdarknet_scratch_{size}", address)
 
 
-def handler(program: Program, operands: int, results: int, scratch_size: int) -> str:
+def handler(program: Program, operands: int, results: Sequence[jax.ShapeDtypeStruct], scratch_size: int) -> str:
     """The function @NAME, which XLA calls: first to ask for its version, and then to run it."""
     scratch = f"jdarknet_scratch_{scratch_size}"
-    module = [LAUNCH, f"@{scratch} = external global float"]
+    module = [LAUNCH, "declare i32 @madvise(i64, i64, i32)", f"@{scratch} = external global float"]
     with function(module, "NAME", "ptr", result="ptr") as (frame,):
         extension = _field(frame, "XLA_FFI_CallFrame.extension_start")
         is_call = extension.address().equals(0)
@@ -104,15 +107,24 @@ def handler(program: Program, operands: int, results: int, scratch_size: int) ->
             for field, value in answers:
                 metadata.byte(abi.OFFSETS[f"XLA_FFI_Metadata.{field}"]).store(Value("i32", str(value)))
         with when(is_call):
-            lists = [("args.args", operands), ("rets.rets", results)]
+            lists = [("args.args", operands), ("rets.rets", len(results))]
             places = [_field(frame, f"XLA_FFI_CallFrame.{field}").byte(8 * i) for field, n in lists for i in range(n)]
             arrays = on_stack(f"[{len(places)} x ptr]")
             for index, place in enumerate(places):
                 arrays.byte(8 * index).store(_field(place.load_pointer(), "XLA_FFI_Buffer.data"))
+            for index, result in enumerate(results, operands):
+                _ask_for_huge_pages(arrays.byte(8 * index).load_pointer(), 4 * result.size)
             for number, tasks in enumerate(program.tasks):
                 job = symbol(f"NAME{number}"), arrays, integer(tasks)
                 call(symbol("jdarknet_launch"), frame, *job, symbol(scratch), scratch_size)
     return "\n".join(module)
+
+
+def _ask_for_huge_pages(array: Pointer, size: int) -> None:
+    """XLA allocates its memory anew for each call, and faults on small pages can take longer than the arithmetic."""
+    if hasattr(mmap, "MADV_HUGEPAGE") and size >= _HUGE_PAGE // 2 and not TUNE("NOHUGE", 0):
+        first, last = (address // _HUGE_PAGE * _HUGE_PAGE for address in (array.address(), array.address() + size))
+        Value.of("i32", f"call i32 @madvise({first}, {last - first + _HUGE_PAGE}, i32 {mmap.MADV_HUGEPAGE})")
 
 
 def _field(structure: Pointer, name: str) -> Pointer:

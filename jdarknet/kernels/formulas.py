@@ -28,7 +28,8 @@ def is_translatable(equation: Equation) -> bool:
     if any(node.dtype not in (np.float32, np.bool_) for node in (*operands, result)):
         return False
     if name == "broadcast_in_dim":
-        return equation.params["broadcast_dimensions"] == tuple(range(len(result.shape))) or not operands[0].shape
+        rank = len(result.shape)
+        return equation.params["broadcast_dimensions"] == tuple(range(rank - len(operands[0].shape), rank))
     if name in ("and", "or", "not", "select_n", *_IDENTITIES):
         return True
     if name == "convert_element_type":

@@ -67,6 +67,14 @@ class Graph(NamedTuple):
         read = [*(node for equation in self.equations for node in equation.operands), *self.outputs]
         return list(dict.fromkeys(node for node in read if node.constant is not None))
 
+    def fixed(self) -> set[Node]:
+        """All that does not depend on the inputs."""
+        fixed = set(self.constants())
+        for equation in self.equations:
+            if fixed.issuperset(equation.operands):
+                fixed.update(equation.results)
+        return fixed
+
 
 class Values(dict[Node, Any]):
     def __missing__(self, node: Node) -> Any:

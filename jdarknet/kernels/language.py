@@ -202,6 +202,11 @@ def copy(destination: Pointer, source: Pointer, words: Index) -> None:
     do(f"call void @llvm.memcpy.p0.p0.i64({destination}, {source}, {integer(words * 4)}, i1 false)")
 
 
+def move(destination: Pointer, source: Pointer, words: Index) -> None:
+    """A copy whose two ends may overlap."""
+    do(f"call void @llvm.memmove.p0.p0.i64({destination}, {source}, {integer(words * 4)}, i1 false)")
+
+
 def on_stack(type: str) -> Pointer:
     pointer = Pointer("ptr", _fresh("%s"))
     _function.get().allocations.append(f"{pointer.name} = alloca {type}")

@@ -16,7 +16,7 @@ from jdarknet.kernels.direct_gradient import DepthwiseGradient, DirectGradient
 from jdarknet.kernels.formulas import Formula
 from jdarknet.kernels.geometry import Axis
 from jdarknet.kernels.host import Host
-from jdarknet.kernels.kernel import how_many
+from jdarknet.kernels.kernel import Kernel, how_many
 from jdarknet.kernels.maps import Source, Tail
 from jdarknet.kernels.pooling_gradient import Unpool
 from jdarknet.kernels.sums import WeightGradient
@@ -45,10 +45,12 @@ class Map(NamedTuple):
 class Layer(NamedTuple):
     """A sliding window and its tail, before any choice of how to compute them."""
 
-    kind: Literal["conv", "sign conv", "maxpool"]
+    kind: Literal["conv", "transposed conv", "sign conv", "maxpool"]
     rows: Axis
     columns: Axis
     weights: jax.Array | None = None  # HWIO
+    groups: int = 1
+    is_fixed: bool = False  # the weights are constants, which can be packed ahead
     tail: Tail = Tail()
     operands: Sequence[jax.Array] = ()  # of the tail
 
@@ -61,10 +63,12 @@ def forward(host: Host, x: Map, layers: Sequence[Layer]) -> jax.Array:
     return x.array
 
 
-def transposed(host: Host, layer: Layer, groups: int) -> Layer:
-    """The convolution that takes a cotangent back through this one."""
-    (weights,) = bridge.run(Transposition(host, layer.weights.shape, groups), layer.weights)
-    return layer._replace(rows=layer.rows.transposed(), columns=layer.columns.transposed(), weights=weights)
+def _packed(host: Host, x: Map, layer: Layer, packer: Kernel | None) -> jax.Array:
+    """The weights as a kernel takes them. Left to itself, XLA would pack all at the start of a step, and keep them."""
+    weights, after = layer.weights, [] if layer.is_fixed else x.pieces[:1]
+    if layer.kind == "transposed conv":
+        (weights,) = bridge.run(Transposition(host, weights.shape, layer.groups), weights, after=after)
+    return bridge.run(packer, weights, after=after)[0] if packer else weights
 
 
 def weight_gradient(host: Host, x: Map, cotangent: jax.Array, rows: Axis, columns: Axis, groups: int) -> jax.Array:
@@ -82,15 +86,16 @@ def weight_gradient(host: Host, x: Map, cotangent: jax.Array, rows: Axis, column
 
 
 def sweep(
-    host: Host, formula: Formula, maps: Sequence[Map], by_channel: Sequence[jax.Array], is_summed: bool
+    host: Host, formula: Formula, maps: Sequence[Map], by_channel: Sequence[jax.Array], is_summed: bool, after: Sequence[jax.Array]
 ) -> Sequence[jax.Array]:
     maps = [x if len(x.pieces) == 1 and not x.source.is_enlarged else Map.whole(x.array) for x in maps]
     kernel = Sweep(host, maps[0].array.shape, tuple(x.source.pieces[0] for x in maps), formula, is_summed)
-    return bridge.run(kernel, *(x.pieces[0] for x in maps), *by_channel)[: len(formula.outputs)]
+    return bridge.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=after)[: len(formula.outputs)]
 
 
-def unpool(host: Host, x: jax.Array, cotangent: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
-    return bridge.run(Unpool(host, x.shape, rows, columns), x, cotangent)[0]
+def unpool(host: Host, x: Map, cotangent: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
+    x = Map.whole(x.array) if x.source.is_enlarged else x
+    return bridge.run(Unpool(host, x.source, rows, columns), *x.pieces, cotangent)[0]
 
 
 def _convolution(host: Host, rows: Axis, columns: Axis, channels: int, filters: int, groups: int, tail: Tail) -> Link:
@@ -100,13 +105,14 @@ def _convolution(host: Host, rows: Axis, columns: Axis, channels: int, filters: 
 
 
 def _links(host: Host, layer: Layer, channels: int) -> list[Link]:
-    _, rows, columns, weights, tail, _ = layer
+    rows, columns, weights, groups, tail = layer.rows, layer.columns, layer.weights, layer.groups, layer.tail
     if weights is None:
         return [Maxpool(host, rows, columns, channels, channels, tail)]
     depth, filters = weights.shape[2:]
-    groups = channels // depth
     if layer.kind == "conv":
         return [_convolution(host, rows, columns, channels, filters, groups, tail)]
+    if layer.kind == "transposed conv":
+        return [_convolution(host, rows.transposed(), columns.transposed(), channels, depth * groups, groups, tail)]
     words, in_place = groups * how_many(depth, WORD), (Axis(axis.size, axis.size) for axis in (rows, columns))
     signs = Signs(host, *in_place, channels, words, Tail(), groups)
     return [signs, Xnor(host, rows, columns, words, filters, tail, groups, depth)]
@@ -141,7 +147,7 @@ def _by_winograd(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array
     kernel = _winograd(x.source, _links(host, layer, x.source.channels)[0], 1 + pooled)
     if kernel is None:
         return None
-    (weights,) = bridge.run(kernel.packer(), layer.weights)
+    weights = _packed(host, x, layer, kernel.packer())
     return bridge.run(kernel, *x.pieces, weights, *layer.operands)[0], 1 + pooled
 
 
@@ -152,9 +158,9 @@ def _joins(chain: Sequence[Link], link: Link, batch: int) -> bool:
         return False
     if isinstance(link, Signs):
         return False
-    if link.rows.span(1) > link.rows.stride:
-        is_first_window = all(each.rows.span(1) <= each.rows.stride for each in chain[1:])
-        return is_first_window and isinstance(link, Depthwise) and last.filters >= last.channels
+    if link.overlaps:
+        is_first_window = not any(each.overlaps for each in chain[1:])
+        return is_first_window and not isinstance(link, Maxpool) and last.filters >= last.channels
     return last.filters >= last.channels or link.filters <= link.channels  # a chain ends where the map is narrowest
 
 
@@ -173,8 +179,7 @@ def _by_chain(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array, i
     operands = list(x.pieces)
     for layer, link in zip(taken, (link for link in links if not isinstance(link, Signs))):
         if layer.weights is not None:
-            packer = link.packer()
-            operands += bridge.run(packer, layer.weights) if packer else [layer.weights]
+            operands.append(_packed(host, x, layer, link.packer()))
         operands += layer.operands
     (y,) = bridge.run(Chain(host, source, tuple(links)), *operands)
     return y.reshape(shape), len(taken)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from jdarknet.kernels.language import Index, Pointer, Value, do, loop
+from jdarknet.kernels.language import Index, Pointer, Value, do, integer, loop
 
 
 class _Vector(Value):
@@ -99,6 +99,12 @@ class Mask(_Bits):
 
 class Words(_Bits):
     element = suffix = "i32"
+
+    @classmethod
+    def counting(cls, start: Index, lanes: int) -> Self:
+        """start, start + 1, and so on."""
+        first = cls.of(cls.type_of(2), f"bitcast {integer(start)} to {cls.type_of(2)}").shuffled([0] * lanes)
+        return first + cls(cls.type_of(lanes), f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>")
 
     def __add__(self, other: Self | int) -> Self:
         return self._with("add", other)

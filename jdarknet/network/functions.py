@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import Carry, Pass, walk
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.fusion import fused
+from jdarknet.ops.fusion import fused, fused_with_gradient
 
 
 # Called outside jit, a network still compiles as one program, which is far quicker than one for each operation.
@@ -60,13 +61,19 @@ def loss(net: Network, params: Params, state: State, x: Array, truth: Array, key
     Example:
         (value, state), grads = jax.value_and_grad(jd.loss, argnums=1, has_aux=True)(net, params, state, x, truth, key)
     """
-    truth = None if truth is None else jax.numpy.asarray(truth)
-    result = _walk(net, params, state, x, train=True, key=key, truth=truth)
     if truth is None:
-        return jax.numpy.zeros(()), result.state
+        return jnp.zeros(()), _walk(net, params, state, x, train=True, key=key).state
+    return _compiled_loss(net, params, state, x, jnp.asarray(truth), key)
+
+
+def _loss(net: Network, params: Params, state: State, x: Array, truth: Array, key: Array) -> tuple[Array, State]:
+    result = walk(net, params, state, x, train=True, key=key, truth=truth)
     if result.loss is None:
         raise DarknetError("this network has no loss: end it with [cost], [softmax] or a detection head")
     return result.loss, result.state
+
+
+_compiled_loss = jax.jit(fused_with_gradient(_loss))
 
 
 def stream(

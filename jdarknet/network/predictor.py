@@ -19,6 +19,7 @@ from jdarknet.network.walk import walk
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.fusion import Prepared, fused, through_kernels
 from jdarknet.ops.target import on_cpu
+from jdarknet.kernels.winograd import TUNE
 
 _SLICE_VALUES = 1 << 21  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 
@@ -71,10 +72,12 @@ def specialize(function: Callable[[Array], Any], most: int | None = None) -> Cal
         size = most if is_local and shape and most and shape[0] > most else None
         (graph, arrays), tree = prepared((size, *shape[1:]) if size else shape, dtype, is_local)
 
-        def predict(arrays: list[Array], x: Array) -> Any:
-            return tree.unflatten(_slice_by_slice(functools.partial(graph.run, *arrays), size, x))
+        def predict(large: dict[int, Array], x: Array) -> Any:
+            inputs = [large.get(index, array) for index, array in enumerate(arrays)]
+            return tree.unflatten(_slice_by_slice(functools.partial(graph.run, *inputs), size, x))
 
-        return functools.partial(jax.jit(predict), arrays)
+        large = {index: array for index, array in enumerate(arrays) if array.size > TUNE("CONST", 1 << 14)}
+        return functools.partial(jax.jit(predict), large)
 
     lock = threading.Lock()  # threads that meet a new shape together prepare it once
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -82,6 +83,7 @@ def walk(
         seen=approximately(state["seen"]),
         steps=leading[0] if net.is_recurrent else 1,
     )
+    keys = None if key is None else jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(nodes)))
     frozen_until = net.frozen_until if train else [0] * len(nodes)
 
     def run(indices: range, flow: _Flow) -> _Flow:
@@ -94,7 +96,7 @@ def walk(
                 state=dict(state.get(node.name, {})),
                 layers=tuple(net.layers[source] for source in node.sources),
                 train=train and not (node.name in state and net.is_idle(index)),
-                key=None if key is None else functools.partial(jax.random.fold_in, key, index),
+                key=None if key is None else functools.partial(operator.getitem, keys, index),
                 carry=carry.get(node.name),
             )
             values[index] = _run_layer(net, node, scope, values, costs)

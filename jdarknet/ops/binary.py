@@ -102,8 +102,8 @@ class _SignConv(Sliding):
         (y,) = FORWARD(binarize(x), signs_of(weights).astype(x.dtype), spec=spec)
         return [straight_through(jnp.round)(y)]  # Winograd's sums are not exact
 
-    def layer(self, host: Host, *weights: Array, spec: Convolution) -> plans.Layer:
-        return plans.Layer("sign conv", *spec.window.axes(spec.size), *weights)
+    def layer(self, *weights: Array, spec: Convolution) -> plans.Layer:
+        return plans.Layer("sign conv", *spec.window.axes(spec.size), weights[0], spec.groups)
 
 
 _SIGN_CONV = _SignConv("jdarknet_sign_conv")

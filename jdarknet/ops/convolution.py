@@ -1,7 +1,8 @@
 """Convolution and its two gradients. Each is linear in both operands, and its transposes are the other two."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,8 @@ def conv(
     return FORWARD(x, weights.astype(x.dtype, copy=False), spec=spec)[0]
 
 
-class Convolution(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Convolution:
     window: Window
     size: tuple[int, ...]  # of the input
     groups: int
@@ -76,8 +78,8 @@ class _Forward(_Bilinear, Sliding):
     def plain(self, *arrays: Array, spec: Convolution) -> Sequence[Array]:
         return [spec(*arrays)]
 
-    def layer(self, host: Host, *weights: Array, spec: Convolution) -> plans.Layer:
-        return plans.Layer("conv", *spec.window.axes(spec.size), *weights)
+    def layer(self, *weights: Array, spec: Convolution) -> plans.Layer:
+        return plans.Layer("conv", *spec.window.axes(spec.size), weights[0], spec.groups)
 
     def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
         return INPUT_GRADIENT, cotangent, second
@@ -94,8 +96,8 @@ class _InputGradient(_Bilinear, Sliding):
         x = jnp.zeros_like(dy, shape=(dy.shape[0], *spec.size, weights.shape[2] * spec.groups))
         return jax.vjp(lambda x: spec(x, weights), x)[1](dy)
 
-    def layer(self, host: Host, *weights: Array, spec: Convolution) -> plans.Layer:
-        return plans.transposed(host, FORWARD.layer(host, *weights, spec=spec), spec.groups)
+    def layer(self, *weights: Array, spec: Convolution) -> plans.Layer:
+        return FORWARD.layer(*weights, spec=spec)._replace(kind="transposed conv")
 
     def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
         return FORWARD, cotangent, second
@@ -109,6 +111,9 @@ class _WeightGradient(_Bilinear):
 
     def maps(self, spec: Convolution) -> int:
         return 2
+
+    def looks_back(self) -> bool:
+        return True
 
     def is_summed(self, spec: Convolution) -> bool:
         return True

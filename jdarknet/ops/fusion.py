@@ -11,17 +11,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jdarknet.kernels import plans
+from jdarknet.kernels import bridge, plans
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.jaxprs import Equation, Graph, Node, Values, needed_for
 from jdarknet.kernels.maps import Source
 from jdarknet.kernels.tails import Found, Tails
+from jdarknet.kernels.threefry import Threefry
 from jdarknet.kernels.views import Views
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.primitives import OPS, Op, Sliding, host_for, is_shared_out, jvp_through
+from jdarknet.kernels.winograd import TUNE
+from jdarknet.ops.sweeps import SWEEP
 from jdarknet.ops.target import may_use_kernels
 
 
@@ -38,6 +42,29 @@ def fused(function: Callable) -> Callable:
     return call
 
 
+def fused_with_gradient(function: Callable) -> Callable:
+    """For a function that gives a number, and a pytree that takes no gradient. Its gradient is fused as a whole."""
+
+    def forward(*arguments: Any) -> tuple[Any, list[Array | None]]:
+        leaves, tree = jax.tree.flatten(arguments)
+        moving = {index: leaf.value for index, leaf in enumerate(leaves) if leaf.perturbed}
+
+        def of_moving(moving: dict[int, Array], values: list[Array]) -> Any:
+            return function(*tree.unflatten(moving.get(index, value) for index, value in enumerate(values)))
+
+        values = [leaf.value for leaf in leaves]
+        results, gradients = fused(jax.value_and_grad(of_moving, has_aux=True))(moving, values)
+        return results, tree.unflatten(gradients.get(index) for index in range(len(leaves)))
+
+    def backward(gradients: Any, cotangents: tuple[Any, Any]) -> Any:
+        factor = cotangents[0]
+        return jax.tree.map(lambda g: None if isinstance(factor, SymbolicZero) else g * factor.astype(g.dtype), gradients)
+
+    wrapped = jax.custom_vjp(lambda *arguments: function(*arguments))
+    wrapped.defvjp(forward, backward, symbolic_zeros=True)
+    return wrapped
+
+
 def through_kernels(graph: Graph, host: Host) -> Graph:
     """The graph with calls of kernels in place of its ops."""
     types = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in graph.inputs]
@@ -51,7 +78,7 @@ def _op(equation: Equation | None) -> Op | None:
 class _Fusion:
     def __init__(self, graph: Graph, host: Host) -> None:
         self._graph, self._host, self._values, self._tails = graph, host, Values(), Tails(graph)
-        self._views = Views(self._tails.writers)
+        self._views, self._fixed = Views(self._tails.writers), graph.fixed()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         values, chains = self._values, {}
@@ -83,12 +110,25 @@ class _Fusion:
         pieces, nodes = zip(*self._views[node])
         return plans.Map(self._values[node], Source(*node.shape[:3], pieces), [self._values[each] for each in nodes])
 
-    def _run_alone(self, equation: Equation, op: Op | None) -> Sequence[Array]:
+    def _run_alone(self, equation: Equation, op: Op | None, **options: Any) -> Sequence[Array]:
+        if Threefry.can_do(equation):
+            key = jax.random.key_data(self._values[equation.operands[0]])
+            return bridge.run(Threefry(self._host, equation.results[0].shape), key)
         if op is None:
             return equation.bind(*(self._values[node] for node in equation.operands))
         spec, maps = equation.params["spec"], op.maps(equation.params["spec"])
-        others = [self._values[node] for node in equation.operands[maps:]]
-        return op.kernel(self._host, *map(self._map, equation.operands[:maps]), *others, spec=spec)
+        operands = [*map(self._map, equation.operands[:maps]), *(self._values[n] for n in equation.operands[maps:])]
+        if op.looks_back():
+            pieces = [self._made_again(node, operands[1].pieces) for _, node in self._views[equation.operands[0]]]
+            operands[0] = operands[0]._replace(pieces=pieces)
+        return op.kernel(self._host, *operands, spec=spec, **options)
+
+    def _made_again(self, node: Node, after: Sequence[Array]) -> Array:
+        """Batch norm's input is kept for the backward pass anyway. Sweeping it again saves keeping its output too."""
+        equation = self._tails.writers.get(node)
+        if equation is None or _op(equation) is not SWEEP or TUNE("NOREMAT", 0):
+            return self._values[node]
+        return self._run_alone(equation, SWEEP, after=after)[equation.results.index(node)]
 
     def _run_chain(self, chain: Sequence[tuple[Equation, Found]]) -> Array:
         layers = []
@@ -96,7 +136,8 @@ class _Fusion:
             op, weights = OPS[equation.name], [self._values[node] for node in equation.operands[1:]]
             assert isinstance(op, Sliding)
             operands = [self._operand(node, kind, result.shape[3]) for node, kind in zip(nodes, tail.operands)]
-            layers.append(op.layer(self._host, *weights, spec=equation.params["spec"])._replace(tail=tail, operands=operands))
+            layer, is_fixed = op.layer(*weights, spec=equation.params["spec"]), equation.operands[-1] in self._fixed
+            layers.append(layer._replace(is_fixed=is_fixed, tail=tail, operands=operands))
         return plans.forward(self._host, self._map(chain[0][0].operands[0]), layers)
 
     def _operand(self, node: Node, kind: str, channels: int) -> Array:
@@ -146,8 +187,7 @@ def _on_cpu(context: mlir.LoweringRuleContext, *values: Any, jaxpr: core.ClosedJ
     if (host := host_for(context)) is None or is_shared_out(context):
         return mlir.lower_fun(_plainly)(context, *values, jaxpr=jaxpr)
     graph = Graph.of(jaxpr)
-    weights = {each.operands[-1] for each in graph.equations if isinstance(_op(each), Sliding)}
-    if not weights.intersection(graph.constants()):
+    if graph.fixed().isdisjoint(each.operands[-1] for each in graph.equations if isinstance(_op(each), Sliding)):
         return mlir.lower_fun(lambda *inputs: _Fusion(graph, host).run(inputs))(context, *values)
     graph, arrays = Prepared.of(through_kernels(graph, host))
     return mlir.lower_fun(functools.partial(graph.run, *arrays))(context, *values)

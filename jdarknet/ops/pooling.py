@@ -1,7 +1,8 @@
 """Pooling over NHWC maps."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +49,8 @@ def column_maximum(x: Array) -> Array:
     return _MAXPOOL(x, spec=_Pool(Window((1, x.shape[2])), x.shape[1:3]))[0]
 
 
-class _Pool(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Pool:
     window: Window
     size: tuple[int, ...]  # of the input
 
@@ -61,7 +63,7 @@ class _Maxpool(Sliding):
     def plain(self, *arrays: Array, spec: _Pool) -> Sequence[Array]:
         return [spec(*arrays)]
 
-    def layer(self, host: Host, *weights: Array, spec: _Pool) -> plans.Layer:
+    def layer(self, *weights: Array, spec: _Pool) -> plans.Layer:
         return plans.Layer("maxpool", *spec.window.axes(spec.size))
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
@@ -95,13 +97,16 @@ class _Pick(_Routing):
 
 
 class _Unpool(_Routing):
+    def looks_back(self) -> bool:
+        return True
+
     def plain(self, *arrays: Array, spec: _Pool) -> Sequence[Array]:
         x, dy = arrays
         return jax.vjp(spec, x)[1](dy)
 
     def kernel(self, host: Host, *arrays: plans.Map, spec: _Pool) -> Sequence[Array]:
         x, dy = arrays
-        return [plans.unpool(host, x.array, dy.array, *spec.window.axes(spec.size))]
+        return [plans.unpool(host, x, dy.array, *spec.window.axes(spec.size))]
 
 
 _MAXPOOL, _PICK, _UNPOOL = _Maxpool("jdarknet_maxpool"), _Pick("jdarknet_pick"), _Unpool("jdarknet_unpool")

@@ -79,6 +79,10 @@ class Op:
         """Whether the results are sums over the batch. If not, they are maps."""
         return False
 
+    def looks_back(self) -> bool:
+        """Whether it belongs to a backward pass, with a map of the forward pass and a cotangent as its operands."""
+        return False
+
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
         return jvp_through(functools.partial(self._plainly, **params), primals, tangents)
 
@@ -178,8 +182,8 @@ class Sliding(Op):
             return self.plain(*arrays, spec=spec)
         return super().__call__(*arrays, spec=spec)
 
-    def layer(self, host: Host, *weights: Array, spec: Any) -> plans.Layer:
+    def layer(self, *weights: Array, spec: Any) -> plans.Layer:
         raise NotImplementedError
 
     def kernel(self, host: Host, *arrays: Any, spec: Any) -> Sequence[Array]:
-        return [plans.forward(host, arrays[0], [self.layer(host, *arrays[1:], spec=spec)])]
+        return [plans.forward(host, arrays[0], [self.layer(*arrays[1:], spec=spec)])]

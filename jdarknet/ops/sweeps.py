@@ -1,7 +1,8 @@
 """Elementwise functions of maps, each as one pass over memory."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +35,7 @@ def sweep(
     types = (jax.ShapeDtypeStruct(shape, array.dtype) for shape, array in zip(shapes, (*maps, *by_channel)))
     formula = _translated(jax.make_jaxpr(function)(*types), maps[0].shape)
     spec = _Spec(function, formula, len(maps), summed)
-    return (_SWEEP if formula else _SWEEP.plain)(*maps, *by_channel, spec=spec)
+    return (SWEEP if formula else SWEEP.plain)(*maps, *by_channel, spec=spec)
 
 
 def _translated(program: Any, shape: tuple[int, ...]) -> Formula | None:
@@ -44,7 +45,8 @@ def _translated(program: Any, shape: tuple[int, ...]) -> Formula | None:
     return Formula.of(graph) if is_whole and is_closed and all(map(is_translatable, graph.equations)) else None
 
 
-class _Spec(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Spec:
     function: Callable[..., Sequence[Array]]
     formula: Any
     maps: int
@@ -63,8 +65,8 @@ class _Sweep(Op):
         results = spec.function(*arrays[: spec.maps], *(jnp.expand_dims(v, leading) for v in arrays[spec.maps :]))
         return [y.sum(leading) for y in results] if spec.summed else results
 
-    def kernel(self, host: Host, *arrays: Any, spec: _Spec) -> Sequence[Array]:
-        return plans.sweep(host, spec.formula, arrays[: spec.maps], arrays[spec.maps :], spec.summed)
+    def kernel(self, host: Host, *arrays: Any, spec: _Spec, after: Sequence[Array] = ()) -> Sequence[Array]:
+        return plans.sweep(host, spec.formula, arrays[: spec.maps], arrays[spec.maps :], spec.summed, after)
 
 
-_SWEEP = _Sweep("jdarknet_sweep")
+SWEEP = _Sweep("jdarknet_sweep")

@@ -15,6 +15,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jdarknet.data.parallel import workers
 from jdarknet.data.sampling import Batch, Batches, prefetched
 from jdarknet.formats.errors import warn
+from jdarknet.heap import make_room
 from jdarknet.network.graph import Network
 from jdarknet.ops.target import on_cpu
 from jdarknet.signals import Signals
@@ -97,7 +98,9 @@ def _step(net: Network, run: Run, batch: Batch, key: np.ndarray) -> tuple[Run, d
         sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * net.is_recurrent, "batch"))
         x, truth = (jax.make_array_from_process_local_data(sharding, array) for array in batch)
     if on_cpu():
-        memory.require(net, sum(step_memory(net, run, x, truth, key)))
+        scratch, arguments = step_memory(net, run, x, truth, key)
+        memory.require(net, scratch + arguments)
+        make_room(scratch)
     run, metrics = train_step(net, run, x, truth, key)
     return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
 

@@ -16,7 +16,6 @@ from jdarknet.network.functions import loss
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, iterations_done
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.fusion import fused
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule
 
@@ -123,7 +122,7 @@ def _gradient(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tup
     keys = None if key is None else jax.random.split(key, len(xs))
 
     def subdivision(state: State, inputs: tuple) -> tuple[State, tuple[Array, Params]]:
-        (value, state), grads = fused(jax.value_and_grad(loss, 1, has_aux=True))(net, run.params, state, *inputs)
+        (value, state), grads = jax.value_and_grad(loss, argnums=1, has_aux=True)(net, run.params, state, *inputs)
         return state, (value, grads)
 
     def accumulate(carry: tuple, inputs: tuple) -> tuple[tuple, None]:

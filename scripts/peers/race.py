@@ -1,6 +1,7 @@
 """Timing runtimes in turn. Each has a process of its own, so that thread pools and peak memory stay apart."""
 
 import multiprocessing
+import os
 import socket
 import statistics
 import subprocess
@@ -13,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+KEEP_MEMORY = "BENCHMARK_KEEPS_MEMORY"  # the variable that gives every runtime the same quicker `malloc`
+
 
 class Runtime(NamedTuple):
     function: Callable  # from peers.runtimes
@@ -22,6 +25,7 @@ class Runtime(NamedTuple):
 
 class Result(NamedTuple):
     seconds: float
+    ratio: float  # over the first runtime's time: the median of the rounds' ratios
     memory: float | None  # the peak, in MB
     error: float | None  # against our outputs
     first: float | None  # seconds until the first result
@@ -39,6 +43,10 @@ def median_time(function: Callable[[], Any], seconds: float) -> float:
 def serve() -> None:
     pipe = Connection(int(sys.argv[1]))
     runtime, options, folder = pipe.recv()
+    if os.environ.get(KEEP_MEMORY):
+        from jdarknet.heap import keep_freed_memory
+
+        keep_freed_memory()
     began, usable, reason = time.perf_counter(), [], ""
     try:
         for function in runtime(folder, **options):
@@ -50,7 +58,7 @@ def serve() -> None:
         pipe.send(reason)
         return
     _, function, outputs, _ = min(usable, key=lambda entry: entry[0])
-    pipe.send((outputs, usable[0][3]))
+    pipe.send((usable[0][2] if outputs is None else outputs, usable[0][3]))
     while seconds := pipe.recv():
         pipe.send(median_time(function, seconds))
     pipe.send(int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024)
@@ -89,17 +97,18 @@ def race(
     for round_ in range(rounds):
         for name, pipe in pipes.items():
             time.sleep(0.06)  # for the previous one's threads to stop spinning
-            pipe.send(0.25)
+            pipe.send(0.15)
             times[name].append(pipe.recv())
         if darknet and round_ == 0:
             times["C Darknet"].append(darknet.time())
     for name, pipe in pipes.items():
         pipe.send(0)
-        results[name] = Result(
-            statistics.median(times[name]), pipe.recv(), _error(starts[name][0], expected), starts[name][1]
-        )
+        ratio = statistics.median(theirs / ours for theirs, ours in zip(times[name], next(iter(times.values()))))
+        outputs, first = starts[name]
+        results[name] = Result(statistics.median(times[name]), ratio, pipe.recv(), _error(outputs, expected), first)
     if darknet:
-        results["C Darknet"] = Result(times["C Darknet"][0], None, darknet.error(), None)
+        (seconds,) = times["C Darknet"]
+        results["C Darknet"] = Result(seconds, seconds / next(iter(times.values()))[0], None, darknet.error(), None)
     return results
 
 

@@ -1,5 +1,6 @@
 """Each runtime as a generator of functions, one for each fair setting. The fastest is the one that counts."""
 
+import concurrent.futures
 import itertools
 import os
 import warnings
@@ -26,9 +27,9 @@ def _jdarknet(folder: Path, precision: str, cfg: str) -> tuple[Any, ...]:
     return jax, jd, model, *jax.device_put((data["x"], data["truth"]))
 
 
-def jdarknet(folder: Path, precision: str = "float32", cfg: str = "net.cfg") -> Settings:
+def jdarknet(folder: Path, precision: str = "float32", cfg: str = "net.cfg", own_jit: bool = False) -> Settings:
     jax, jd, model, x, _ = _jdarknet(folder, precision, cfg)
-    predict = jd.predictor(*model)
+    predict = jax.jit(jd.predictor(*model)) if own_jit else jd.predictor(*model)
     del model
 
     def run() -> None:
@@ -46,6 +47,28 @@ def jdarknet_training(folder: Path, precision: str = "float32", cfg: str = "net.
     def step() -> None:
         nonlocal run
         run = jax.block_until_ready(jd.train_step(net, run, x, truth, key)[0])
+
+    yield step
+
+
+def jdarknet_own_step(folder: Path, cfg: str = "net.cfg") -> Settings:
+    """A user's own `jit` around `jd.loss` and optax."""
+    import optax
+
+    jax, jd, (net, params, state), x, truth = _jdarknet(folder, "float32", cfg)
+    tx, key = optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(1e-6, 0.9)), jax.random.key(0)
+
+    def update(params: Any, state: Any, opt_state: Any, *batch: Any) -> tuple[Any, ...]:
+        grads, state = jax.grad(jd.loss, argnums=1, has_aux=True)(net, params, state, *batch)
+        updates, opt_state = tx.update(grads, opt_state, params)
+        return optax.apply_updates(params, updates), state, opt_state
+
+    trees, compiled = (params, state, tx.init(params)), jax.jit(update, donate_argnums=(0, 1, 2))
+    del params, state
+
+    def step() -> None:
+        nonlocal trees
+        trees = jax.block_until_ready(compiled(*trees, x, truth, key))
 
     yield step
 
@@ -104,16 +127,27 @@ def write_plain_onnx(folder: Path) -> None:
 
     warnings.simplefilter("ignore")
     model, x = Darknet(*read_layers(folder), training=False), torch.tensor(read_input(folder))
-    torch.onnx.export(model, (x,), folder / "plain.onnx", input_names=["images"], opset_version=18, dynamo=False)
+    for name, images in {"plain.onnx": x, "single.onnx": x[:1]}.items() if len(x) > 1 else [("plain.onnx", x)]:
+        torch.onnx.export(model, (images,), folder / name, input_names=["images"], opset_version=18, dynamo=False)
 
 
 def onnxruntime(folder: Path, name: str = "plain.onnx") -> Settings:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = CORES
-    session, x = onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"]), read_input(folder)
-    yield lambda: session.run(None, {"images": x})
+    def session(name: str, threads: int) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        return onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
+
+    whole, x = session(name, CORES), read_input(folder)
+    yield lambda: whole.run(None, {"images": x})
+    if len(x) > 1:  # for throughput, one image a core
+        single, pool = session("single.onnx", 1), concurrent.futures.ThreadPoolExecutor(CORES)
+
+        def run() -> None:
+            list(pool.map(lambda image: single.run(None, {"images": image[None]}), x))
+
+        yield run
 
 
 def exported(folder: Path) -> Settings:
@@ -126,18 +160,29 @@ def exported(folder: Path) -> Settings:
     yield run
 
 
-def openvino(folder: Path) -> Settings:
+def openvino(folder: Path, precision: str | None = "f32") -> Settings:
+    """Without a precision it chooses its own, which is bfloat16 where the processor has that."""
     import sys
 
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report its use
     import openvino
 
-    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": CORES}
-    request, x = (
-        openvino.Core().compile_model(folder / "plain.onnx", "CPU", options).create_infer_request(),
-        read_input(folder),
-    )
+    def compiled(name: str, hint: str) -> Any:
+        options = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": CORES}
+        options |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
+        return openvino.Core().compile_model(folder / name, "CPU", options)
+
+    request, x = compiled("plain.onnx", "LATENCY").create_infer_request(), read_input(folder)
     yield lambda: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
+    if len(x) > 1:
+        queue = openvino.AsyncInferQueue(compiled("single.onnx", "THROUGHPUT"))
+
+        def run() -> None:
+            for image in x:
+                queue.start_async([image[None]], share_inputs=True)
+            queue.wait_all()
+
+        yield run
 
 
 def opencv(folder: Path) -> Settings:
