@@ -130,11 +130,7 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(8, 1.5 + 0.32 * len(rows)), layout="constrained")
     axes = figure.subplots()
     for name, marker in zip([*INFERENCE, "C Darknet"], "osD^v+x"):
-        points = [
-            (result.ratio, row["case"])
-            for row in rows
-            if isinstance(result := row["results"].get(name), Result)
-        ]
+        points = [(result.ratio, row["case"]) for row in rows if isinstance(result := row["results"].get(name), Result)]
         axes.scatter(
             [ratio for ratio, _ in points],
             [[row["case"] for row in rows].index(case) for _, case in points],

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from jdarknet.cli.flags import COMMON, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
+from jdarknet.heap import keep_freed_memory
 from jdarknet.signals import Stopped, never_swallowed
 
 
@@ -21,6 +22,16 @@ class Command(NamedTuple):
     arguments: str
     flags: str
     summary: str
+
+    @property
+    def trains(self) -> bool:
+        return self.function in (
+            "training.detector",
+            "training.classifier",
+            "training.rnn",
+            "sweep.sweep",
+            "project.demo",
+        )
 
 
 COMMANDS = {
@@ -132,6 +143,8 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
 
 
 def _run(name: str, arguments: argparse.Namespace) -> int:
+    if COMMANDS[name].trains:
+        keep_freed_memory()
     from jdarknet.cli import cache, devices
 
     def show(message: Warning | str, *_: object, **__: object) -> None:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jdarknet.kernels.host import LINE, Host
-from jdarknet.kernels.language import Bool, Int, Pointer, function
+from jdarknet.kernels.language.scalars import Bool, Int, Pointer, function
 
 
 def how_many(total: int, size: int) -> int:
@@ -18,6 +18,16 @@ def how_many(total: int, size: int) -> int:
 
 def rounded_up(total: int, size: int) -> int:
     return how_many(total, size) * size
+
+
+def power_of_two(most: int) -> int:
+    """The largest that is no more than `most`, and at least 1."""
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def divisor_from(least: int, total: int) -> int:
+    """The first divisor of `total` from `least` on, or else `total`."""
+    return next((divisor for divisor in range(max(least, 1), total) if total % divisor == 0), total)
 
 
 def floats(*shape: int) -> jax.ShapeDtypeStruct:
@@ -47,6 +57,7 @@ class Task:
 class Stage(NamedTuple):
     tasks: int
     body: Callable[..., None]  # takes a Task, and a pointer to each operand and each result
+    backwards: bool = False  # a thread starts with its last task, whose data the kernel before left in cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +78,7 @@ class Program(NamedTuple):
     """A kernel's stages as functions @NAME0, @NAME1, ... of (arrays, task, previous task, scratch)."""
 
     source: str
-    tasks: list[int]
+    stages: Sequence[Stage]
     scratch_size: int
 
 
@@ -80,4 +91,4 @@ def written(kernel: Kernel, operands: int) -> Program:
             pointers: list[Any] = [arrays.byte(8 * i).load_pointer() for i in range(operands + len(kernel.results()))]
             stage.body(task, *pointers)
         scratch_size = max(scratch_size, task.scratch_size)
-    return Program("\n".join(module), [stage.tasks for stage in stages], scratch_size)
+    return Program("\n".join(module), stages, scratch_size)

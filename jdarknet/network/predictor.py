@@ -11,17 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdarknet.kernels.bridge import usable_host
-from jdarknet.kernels.jaxprs import Graph
+from jdarknet.kernels.bridge.calls import usable_host
+from jdarknet.kernels.graphs.jaxprs import Graph
+from jdarknet.kernels.graphs.prepared import Prepared
+from jdarknet.kernels.kernel import power_of_two
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import walk
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.fusion import Prepared, fused, through_kernels
+from jdarknet.ops.fusion import fused
+from jdarknet.ops.rewriting import through_kernels
 from jdarknet.ops.target import on_cpu
-from jdarknet.kernels.winograd import TUNE
 
 _SLICE_VALUES = 1 << 21  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
+_SMALL = 1 << 14  # an array up to this size costs more as an argument of every call than as a constant
 
 
 def inference(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
@@ -30,15 +33,10 @@ def inference(net: Network, params: Params, state: State, packed: bool = True) -
     return lambda x: walk(net, params, state, x, packed=packed).outputs
 
 
-def how_many_fit(size: int, room: int) -> int:
-    """The largest power of two, at least 1, of things of `size` that fit in `room`."""
-    return 1 << max(room // size, 1).bit_length() - 1
-
-
 def slice_size(net: Network) -> int:
     """How many images to run at once."""
     largest = max(math.prod(node.shape) for node in net.nodes)
-    return min(how_many_fit(largest, _SLICE_VALUES * (1 if on_cpu() else 64)), 256)
+    return min(power_of_two(_SLICE_VALUES * (1 if on_cpu() else 64) // largest), 256)
 
 
 def _slice_by_slice(function: Callable[[Array], Any], size: int | None, x: Array) -> Any:
@@ -58,7 +56,7 @@ def _slice_by_slice(function: Callable[[Array], Any], size: int | None, x: Array
 def specialize(function: Callable[[Array], Any], most: int | None = None) -> Callable[[Array], Any]:
     """Like `jax.jit`, but what `function` computes from the arrays that it closes over is computed only once.
 
-    The results become arguments, as constants would compile slowly. It runs on `most` images at a time.
+    The large results become arguments, as constants would compile slowly. It runs on `most` images at a time.
     """
 
     @functools.cache
@@ -76,7 +74,7 @@ def specialize(function: Callable[[Array], Any], most: int | None = None) -> Cal
             inputs = [large.get(index, array) for index, array in enumerate(arrays)]
             return tree.unflatten(_slice_by_slice(functools.partial(graph.run, *inputs), size, x))
 
-        large = {index: array for index, array in enumerate(arrays) if array.size > TUNE("CONST", 1 << 14)}
+        large = {index: array for index, array in enumerate(arrays) if array.size > _SMALL}
         return functools.partial(jax.jit(predict), large)
 
     lock = threading.Lock()  # threads that meet a new shape together prepare it once

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jdarknet.kernels import plans
-from jdarknet.kernels.host import Host
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.convolution import FORWARD, Convolution, conv
 from jdarknet.ops.primitives import Sliding

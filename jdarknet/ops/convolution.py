@@ -54,7 +54,7 @@ class Convolution:
 class _Bilinear(Op):
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
         (a, b), (da, db) = primals, tangents
-        pairs = [pair for pair in ((da, b), (a, db)) if not any(isinstance(each, ad.Zero) for each in pair)]
+        pairs = [pair for pair in ((a, db), (da, b)) if not any(isinstance(each, ad.Zero) for each in pair)]
         first, *second = (self.primitive.bind(*pair, **params)[0] for pair in pairs)
         return self.primitive.bind(a, b, **params), [ad.add_jaxvals(first, *second) if second else first]
 
@@ -123,9 +123,9 @@ class _WeightGradient(_Bilinear):
         weights = jnp.zeros_like(dy, shape=(*spec.window.size, x.shape[3] // spec.groups, dy.shape[3]))
         return jax.vjp(lambda weights: spec(x, weights), weights)[1](dy)
 
-    def kernel(self, host: Host, *arrays: plans.Map, spec: Convolution) -> Sequence[Array]:
+    def kernel(self, host: Host, *arrays: plans.Map, spec: Convolution, after: Sequence[Array] = ()) -> Sequence[Array]:
         x, dy = arrays
-        return [plans.weight_gradient(host, x, dy.array, *spec.window.axes(spec.size), spec.groups)]
+        return [plans.weight_gradient(host, x, dy.array, *spec.window.axes(spec.size), spec.groups, after)]
 
     def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
         return INPUT_GRADIENT, second, cotangent

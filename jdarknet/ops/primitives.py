@@ -12,7 +12,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, PartitionSpec
 
 from jdarknet.kernels import plans
-from jdarknet.kernels.bridge import usable_host
+from jdarknet.kernels.bridge.calls import usable_host
 from jdarknet.kernels.host import Host
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.target import may_use_kernels
@@ -133,10 +133,14 @@ class Op:
             function = functools.partial(_one_at_a_time, function)
         if not is_shared_out(context):
             return function
-        mesh, types = getattr(context.module_context.axis_context, "abstract_mesh", None), context.avals_in
-        if mesh is None or types[0].shape[0] % mesh.size or not mesh.are_all_axes_auto:
+        devices = getattr(context.module_context.axis_context, "num_devices", None)  # None inside a partial shard_map
+        types: Sequence[Any] = context.avals_in
+        if devices is None or types[0].shape[0] % devices:
             return None
-        return _share_by_share(function, mesh, len(types), len(types) if mapped else maps, self.is_summed(spec) and not mapped)
+        mesh = AbstractMesh((devices,), ("images",))
+        return _share_by_share(
+            function, mesh, len(types), len(types) if mapped else maps, self.is_summed(spec) and not mapped
+        )
 
     def _batched(self, arrays: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
         size = next(array.shape[axis] for array, axis in zip(arrays, axes) if axis is not None)
@@ -171,7 +175,9 @@ def _share_by_share(function: Callable, mesh: AbstractMesh, operands: int, maps:
         return lax.psum(results, mesh.axis_names) if is_summed else results
 
     in_specs = (divided,) * maps + (whole,) * (operands - maps)
-    return jax.shard_map(on_one_device, mesh=mesh, in_specs=in_specs, out_specs=whole if is_summed else divided, check_vma=False)
+    return jax.shard_map(
+        on_one_device, mesh=mesh, in_specs=in_specs, out_specs=whole if is_summed else divided, check_vma=False
+    )
 
 
 class Sliding(Op):

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jdarknet.kernels import plans
-from jdarknet.kernels.formulas import Formula, is_translatable
+from jdarknet.kernels.graphs.formulas import Formula, is_translatable
+from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.host import Host
-from jdarknet.kernels.jaxprs import Graph
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.primitives import Op
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jdarknet.kernels.geometry import Axis
+from jdarknet.kernels.nests.geometry import Axis
 from jdarknet.ops.arrays import Array
 
 Pair = tuple[int, int]  # vertical, horizontal
@@ -59,7 +59,9 @@ def tap_views(x: Array, window: Window) -> list[Array]:
     height, width = ((n - 1) * stride + 1 for n, stride in zip(window.output_size(x.shape[1:3]), window.stride))
     corners = [(i * window.dilation[0], j * window.dilation[1]) for i, j in window.taps]
     return [
-        lax.slice(padded, (0, top, left, 0), (x.shape[0], top + height, left + width, x.shape[3]), (1, *window.stride, 1))
+        lax.slice(
+            padded, (0, top, left, 0), (x.shape[0], top + height, left + width, x.shape[3]), (1, *window.stride, 1)
+        )
         for top, left in corners
     ]
 

@@ -13,8 +13,9 @@ from jdarknet.data.images import ImageLike, read_image
 from jdarknet.data.parallel import ordered_map, workers
 from jdarknet.data.resizing import Fitted, fit
 from jdarknet.formats.errors import DarknetError
+from jdarknet.kernels.kernel import power_of_two
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import how_many_fit, slice_size, specialize
+from jdarknet.network.predictor import slice_size, specialize
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.target import on_cpu
 
@@ -41,7 +42,7 @@ class Pipeline(Generic[Result]):
         self._slice = slice_size(net)
         self._run = specialize(function, self._slice)
         # A long job gives each thread several images a call.
-        images = min(how_many_fit(net.flops + 1, _CALL_FLOPS), 8, _IMAGES_AT_WORK // workers()) if on_cpu() else 1
+        images = min(power_of_two(_CALL_FLOPS // (net.flops + 1)), 8, _IMAGES_AT_WORK // workers()) if on_cpu() else 1
         self._long_batch = max(images // self._slice, 1) * self._slice
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:

@@ -9,7 +9,8 @@ import pytest
 
 import jdarknet as jd
 from jdarknet.layers import Connected, Convolutional, Maxpool
-from jdarknet.network.predictor import inference
+from jdarknet.network.walk import walk
+from jdarknet.ops.fusion import fused
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -77,6 +78,10 @@ def chain(**extra):
     )
 
 
+def walker(net, packed):
+    return lambda params, state, x: walk(net, params, state, x, packed=packed).outputs
+
+
 @pytest.mark.parametrize("input_scaling", [False, True])
 def test_chain_of_bits_matches_floats(input_scaling):
     net = chain(input_scaling=input_scaling)
@@ -85,9 +90,8 @@ def test_chain_of_bits_matches_floats(input_scaling):
         expected = jd.apply(*model[:2], train_state, x)[0][0]
         for packed in True, False:
             np.testing.assert_allclose(jd.predictor(*model[:2], train_state, packed=packed)(x)[0], expected, atol=1e-4)
-    with jd.ops.lowering_for("cpu"):
-        program = str(jax.make_jaxpr(inference(*model))(x))
-    assert "population_count" in program and ("f32[3,4,5,40]" in program) == input_scaling  # the first maxpool
+    for packed in True, False:
+        assert ("jdarknet_PackedSigns" in jax.jit(fused(walker(net, packed))).lower(*model[1:], x).as_text()) == packed
 
 
 def test_input_scaling_is_the_papers():

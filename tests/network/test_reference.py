@@ -37,12 +37,14 @@ def test_forward(case):
 
 
 @cases("train")
-def test_train(case):
+@pytest.mark.parametrize("platform", ["cpu", "plain"])
+def test_train(case, platform):
     net, params, state, tolerance = load(case)
     data = np.load(case / "data.npz")
     run = jd.start_training(net, params, state)
     for x, truth, expected in zip(data["x"], data["truth"], data["loss"]):
-        run, metrics = jd.train_step(net, run, x, truth, jax.random.key(0))
+        with jd.ops.lowering_for(platform):
+            run, metrics = jd.train_step(net, run, x, truth, jax.random.key(0))
         assert float(metrics["loss"]) == pytest.approx(expected, rel=tolerance)
     _, after_params, after_state, _ = load(case, "after.weights")
     assert jd.images_seen(run.state) == jd.images_seen(after_state)

@@ -1,106 +1,135 @@
-import functools
-import random
+import subprocess
+import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.network.predictor import specialize
-from jdarknet.ops.lowerings import depthwise, direct, grouped, winograd
-from jdarknet.ops.target import tuned_jit
-from jdarknet.ops.windows import Window
+from jdarknet.ops.fusion import fused
 
 
-def geometry(rng):
-    size, stride = ((rng.randint(1, high), rng.randint(1, high)) for high in (4, 3))
-    return Window.of(size, stride, (rng.randint(0, 3), rng.randint(0, 3)), rng.randint(1, 2))
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def dense(rng):
-    return geometry(rng), rng.randint(1, 5), rng.randint(1, 9), 1
+def small_network(x, weights):
+    y = jd.ops.conv(x, weights, stride=2, padding=1)
+    return jd.ops.maxpool(jnp.tanh(y), 2, 2)
 
 
-def undilated(rng):
-    window, *rest = dense(rng)
-    return window._replace(dilation=(1, 1)), *rest
+def both_ways(function, *arguments):
+    """Through the kernels, and through the plain operations."""
+    actual = jax.jit(function)(*arguments)
+    with jd.ops.lowering_for("plain"):
+        expected = jax.jit(function)(*arguments)
+    for ours, plain in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=2e-5 * np.abs(plain).max())
 
 
-def in_groups(rng):
-    groups = rng.choice([2, 3, 4, 8])
-    return geometry(rng), groups * rng.randint(2, 5), groups * rng.randint(1, 6), groups
+X, WEIGHTS = normal(2, 9, 8, 5), normal(3, 3, 5, 6, seed=1) / 6
 
 
-def one_a_group(rng):
-    channels = rng.choice([2, 5, 8, 16, 24])
-    window = rng.choice([geometry(rng), Window.of((3, 3), 1, 1)])
-    return window, channels, channels * rng.choice([1, 1, 2]), channels
+@pytest.mark.parametrize("wrap", [lambda f: f, fused], ids=["op by op", "fused"])
+def test_derivatives_of_every_order(wrap):
+    def cost(x, weights):
+        return (wrap(small_network)(x, weights) ** 2).sum()
+
+    def steepness(x, weights):
+        return sum((each**2).sum() for each in jax.grad(cost, (0, 1))(x, weights))
+
+    both_ways(jax.grad(steepness, (0, 1)), X, WEIGHTS)
+    both_ways(lambda *primals: jax.jvp(jax.grad(cost, (0, 1)), primals, primals), X, WEIGHTS)
 
 
-def three_by_three(rng):
-    return Window.of((3, 3), 1, (rng.randint(0, 2), rng.randint(0, 2))), rng.randint(1, 9), rng.randint(1, 9), 1
+def test_gradients_run_in_kernels_too():
+    slope = jax.grad(lambda x, weights: small_network(x, weights).sum(), (0, 1))
+    curvature = jax.grad(lambda *primals: sum((each**2).sum() for each in slope(*primals)), (0, 1))
+    text = jax.jit(curvature).lower(X, WEIGHTS).as_text()
+    assert "jdarknet_DirectGradient" in text and "stablehlo.convolution" not in text
 
 
-LOWERINGS = {
-    "kernel": (direct.kernel, dense),
-    "matrix_product": (direct.matrix_product, dense),
-    "multiply_add": (direct.multiply_add, dense),
-    "by_rows": (direct.by_rows, undilated),
-    "grouped": (grouped.convolve, in_groups),
-    "depthwise": (depthwise.convolve, one_a_group),
-    **{f"winograd{tile}": (functools.partial(winograd.convolve, tile=tile), three_by_three) for tile in (2, 4)},
-}
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (2, 4)])
+@pytest.mark.parametrize("wrap", [lambda f: f, fused], ids=["op by op", "fused"])
+def test_vmap(axes, wrap):
+    def everything(x, weights):
+        y, pullback = jax.vjp(small_network, x, weights)
+        return y, pullback(y), jd.ops.batch_norm(x, weights[0, 0, :, 0], weights[1, 1, :, 0], "leaky")
+
+    stacked = [a if axis is None else np.stack([a, -a, a * a], axis) for a, axis in zip((X, WEIGHTS), axes)]
+    both_ways(jax.vmap(wrap(everything), axes), *stacked)
 
 
-def with_gradients(lowering, x, weights, window):
-    y, pullback = jax.vjp(lambda x, weights: lowering(x, weights, window), x, weights)
-    return y, *pullback(jax.random.normal(jax.random.key(0), y.shape))
+def test_only_float32_on_this_cpu_gets_kernels():
+    function = jax.jit(fused(small_network))
+    assert "jdarknet_Chain" in function.lower(X, WEIGHTS).as_text()
+    with jd.ops.lowering_for("plain"):
+        plain = function.lower(X, WEIGHTS).as_text()
+    others = [
+        plain,
+        function.lower(X.astype(jnp.bfloat16), WEIGHTS).as_text(),
+        function.trace(X, WEIGHTS).lower(lowering_platforms=("cuda",)).as_text(),
+        jax.export.export(function)(X, WEIGHTS).mlir_module(),
+        jax.export.export(function, platforms=("cpu", "cuda"))(X, WEIGHTS).mlir_module(),
+    ]
+    for text in others:
+        assert "stablehlo.convolution" in text and "custom_call" not in text
 
 
-@pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("name", LOWERINGS)
-def test_lowerings_match_the_plain_one(name, seed):
-    (lowering, draw), rng, normal = LOWERINGS[name], random.Random(seed), np.random.default_rng(seed).standard_normal
-    window, channels, filters, groups = draw(rng)
-    x = normal((rng.randint(1, 4), rng.randint(7, 12), rng.randint(7, 12), channels), np.float32)
-    weights = normal((*window.size, channels // groups, filters), np.float32)
-    run = jax.jit(with_gradients, static_argnums=(0, 3))
-    for actual, expected in zip(run(lowering, x, weights, window), run(direct.plain, x, weights, window)):
-        np.testing.assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max())
+def test_precision_is_that_of_the_trace():
+    def exact(x, weights):
+        with jax.default_matmul_precision("highest"):
+            return jd.ops.conv(x, weights)
+
+    with jax.default_matmul_precision("default"):
+        assert "HIGHEST" in jax.jit(exact).trace(X, WEIGHTS).lower(lowering_platforms=("cuda",)).as_text()
 
 
-@pytest.mark.parametrize(
-    ("images", "side", "filters", "stride"),
-    [(1, 13, 128, 1), (2, 26, 96, 1), (3, 40, 64, 2)],
-    ids=["panels", "one panel", "kernel"],
-)
-def test_tuned_programs_match_the_plain_one(images, side, filters, stride):
-    normal, window = np.random.default_rng(0).standard_normal, Window.of((3, 3), stride, 1)
-    x, weights = normal((images, side, side, 32), np.float32), normal((3, 3, 32, filters), np.float32)
-
-    def conv(x, weights, window):
-        return jd.ops.conv(x, weights, window.stride, 1)
-
-    expected = with_gradients(direct.plain, x, weights, window)
-    inferred = specialize(lambda x: conv(x, weights, window), fuse=True)
-    trained = tuned_jit(lambda x, weights: with_gradients(conv, x, weights, window))(x, weights)
-    for actual, wanted in zip((inferred(x), *trained), (expected[0], *expected), strict=True):
-        np.testing.assert_allclose(actual, wanted, atol=1e-5 * np.abs(wanted).max())
-    x[0, 5, 5, 0] = np.nan
-    assert np.isnan(inferred(x)[0, 5 // stride, 5 // stride]).all()
+def test_eagerly_and_with_jit_disabled():
+    expected = jax.jit(small_network)(X, WEIGHTS)
+    with jax.disable_jit():
+        np.testing.assert_allclose(fused(small_network)(X, WEIGHTS), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("groups", "channels", "filters"), [(32, 128, 128), (3, 15, 6), (2, 64, 256)])
-def test_grouped_inference(groups, channels, filters):
-    normal, window = np.random.default_rng(0).standard_normal, Window.of((3, 3), 1, 1)
-    x, weights = normal((2, 9, 7, channels), np.float32), normal((3, 3, channels // groups, filters), np.float32)
-    expected, dx, _ = with_gradients(direct.plain, x, weights, window)
-    actual = specialize(lambda x: grouped.convolve(x, weights, window), fuse=True)(x)
-    np.testing.assert_allclose(actual, expected, atol=1e-5 * np.abs(expected).max())
-    on_host = jax.jit(
-        lambda x: with_gradients(lambda x, _, window: grouped.convolve(x, weights, window), x, 0.0, window)
-    )
-    np.testing.assert_allclose(on_host(x)[1], dx, atol=1e-5 * np.abs(dx).max())
+@pytest.mark.parametrize("shape", [(0, 4, 4, 5), (2, 2, 4, 5)], ids=["no images", "no outputs"])
+def test_empty_results(shape):
+    assert jd.ops.conv(np.zeros(shape, np.float32), WEIGHTS).shape == (shape[0], shape[1] - 2, 2, 6)
+
+
+MESH = """
+import jax, numpy as np, jdarknet as jd
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+jax.config.update("jax_num_cpu_devices", 4)
+mesh, normal = Mesh(jax.devices(), "batch"), np.random.default_rng(0).standard_normal
+x, w = normal((8, 10, 10, 16), np.float32), normal((3, 3, 16, 32), np.float32)
+
+def cost(w, x):
+    y, *_ = jd.ops.batch_norm(jd.ops.conv(x, w, padding=1), w[0, 0, 0], w[0, 0, 1], "leaky")
+    return (jd.ops.maxpool(y, 2, 2) ** 2).sum()
+
+def same(function, reference, *arguments):
+    text = jax.jit(function).lower(*arguments).compile().as_text()
+    assert "jdarknet_" in text and "f32[2,10,10,32]" in text, text
+    assert "f32[8,10,10,32]" not in text and "all-gather" not in text, text
+    with jd.ops.lowering_for("plain"):
+        expected = jax.jit(reference)(w, x)
+    np.testing.assert_allclose(jax.jit(function)(*arguments), expected, atol=1e-4 * abs(expected).max())
+
+divided = jax.device_put(x, NamedSharding(mesh, P("batch")))
+same(jax.grad(cost), jax.grad(cost), w, divided)
+alone = lambda w, x: (jd.ops.maxpool(jd.ops.conv(x, w, padding=1), 2, 2) ** 2).sum()
+by_hand = jax.shard_map(jax.grad(alone), mesh=mesh, in_specs=(P(), P("batch")), out_specs=P())
+same(by_hand, jax.grad(alone), w, divided)
+with jax.set_mesh(jax.make_mesh((4,), ("batch",))):
+    explicit = jax.jit(jd.ops.conv)(jax.device_put(x, P("batch")), w)
+np.testing.assert_allclose(explicit, jd.ops.conv(x, w), atol=1e-3)
+"""
+
+
+def test_each_device_of_a_mesh_computes_its_share():
+    result = subprocess.run([sys.executable, "-c", MESH], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
 
 
 def test_conv_against_numpy():

@@ -1,0 +1,1 @@
+"""From LLVM IR to calls that XLA makes, on its own threads."""

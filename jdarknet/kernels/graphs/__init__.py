@@ -1,0 +1,1 @@
+"""Reading jaxprs: what kernels can take over from the equations around them."""

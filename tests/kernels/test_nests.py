@@ -1,0 +1,236 @@
+"""Every loop nest on random shapes, against the plain operations. JDARKNET_SEEDS=50 tries many more."""
+
+import os
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jdarknet as jd
+from jdarknet.kernels.bridge import calls, compiler
+from jdarknet.kernels.bridge.threads import Team
+from jdarknet.kernels.host import Host
+from jdarknet.kernels.kernel import written
+from jdarknet.ops.binary import sign_conv
+from jdarknet.ops.windows import Window
+from tests.guarded import check, host_with, rewritten
+
+SEEDS = range(int(os.environ.get("JDARKNET_SEEDS", 2)))
+
+
+def normal(rng, *shape):
+    return np.random.default_rng(rng.getrandbits(32)).standard_normal(shape, np.float32)
+
+
+def a_map(rng, channels, least=9, most=19):
+    return normal(rng, rng.randint(1, 3), rng.randint(least, most), rng.randint(least, most), channels)
+
+
+def geometry(rng):
+    """The size, and the stride, padding and dilation."""
+    size, stride = ((rng.randint(1, high), rng.randint(1, high)) for high in (4, 3))
+    return size, (stride, (rng.randint(0, 4), rng.randint(0, 4)), rng.randint(1, 2))
+
+
+def with_gradients(function):
+    def both(*arguments):
+        y, pullback = jax.vjp(function, *arguments)
+        return y, *pullback(0.5 + jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape))
+
+    return both
+
+
+def convolution(rng, x, size, window, filters, groups=1):
+    weights = normal(rng, *size, x.shape[3] // groups, filters)
+    return with_gradients(lambda x, weights: jd.ops.conv(x, weights, *window, groups)), [x, weights]
+
+
+def direct(rng, lanes):
+    return convolution(rng, a_map(rng, rng.randint(2, 20)), *geometry(rng), rng.choice([3, 5, 17, 33, 70]))
+
+
+def grouped(rng, lanes):
+    groups = rng.randint(2, 4)
+    x = a_map(rng, groups * rng.choice([1, 2, 5, 17]))
+    return convolution(rng, x, *geometry(rng), groups * rng.choice([2, 3, 7, 20]), groups)
+
+
+def pointwise(rng, lanes):
+    x = a_map(rng, rng.choice([3, 24, 1024]), least=1, most=14)
+    return convolution(rng, x, (1, 1), (1, 0, 1), rng.choice([3, 32, 100]))
+
+
+def narrow(rng, lanes):
+    size, (stride, padding, _) = geometry(rng)
+    return convolution(
+        rng, a_map(rng, rng.randint(4, 9), 16, 30), size, (stride, padding, 1), lanes // rng.choice([2, 4])
+    )
+
+
+def depthwise(rng, lanes):
+    channels = rng.choice([1, 3, 16, 24, 35])
+    size, window = rng.choice([geometry(rng), ((7, 7), (1, 3, 1))])
+    return convolution(rng, a_map(rng, channels), size, window, channels, channels)
+
+
+def narrow_depthwise(rng, lanes):
+    channels, side = lanes // rng.choice([2, 4]), rng.choice([3, 5])
+    x = normal(rng, 2, rng.randint(5, 20), rng.choice([8, 12, 13]), channels)
+    return convolution(rng, x, (side, side), (1, side // 2, 1), channels, channels)
+
+
+def winograd(rng, lanes):
+    side, x = rng.choice([3, 3, 5]), a_map(rng, rng.choice([32, 41, 136]), least=16)
+    return convolution(rng, x, (side, side), (1, (rng.randint(0, 3), rng.randint(0, 3)), 1), rng.choice([32, 50, 140]))
+
+
+def strided_winograd(rng, lanes):
+    side, x = rng.choice([3, 3, 4, 5]), normal(rng, 2, rng.randint(33, 36), rng.randint(33, 36), rng.choice([96, 101]))
+    return convolution(rng, x, (side, side), (2, rng.randint(0, 2), 1), rng.choice([96, 130]))
+
+
+def maxpool(rng, lanes):
+    size, stride = rng.choice([1, 2, 2, 3, 5, 9]), (rng.randint(1, 3), rng.randint(1, 3))
+    padding, x = rng.randint(0, 2 * size - 2), a_map(rng, rng.choice([2, 4, 19, 40]), most=rng.choice([12, 70])).round()
+    return with_gradients(lambda x: jd.ops.maxpool(x, size, stride, padding)), [x]
+
+
+def batch_norm(rng, lanes):
+    channels, activation = rng.choice([1, 3, 8, 24, 70]), rng.choice(["linear", "leaky", "mish", "logistic"])
+    x = rng.choice([a_map(rng, channels, most=50), normal(rng, rng.randint(5, 40), channels)]) + 3
+    function = with_gradients(lambda *arrays: jd.ops.batch_norm(*arrays, activation)[0])
+    return function, [x, normal(rng, channels), normal(rng, channels)]
+
+
+def bits(rng, lanes):
+    groups, depth, (size, window) = rng.randint(1, 2), rng.choice([3, 16, 32, 75]), geometry(rng)
+    weights, x = normal(rng, *size, depth, groups * rng.choice([1, 5, 40])).round(), a_map(rng, groups * depth).round()
+    return lambda x, weights: sign_conv(x, weights, Window.of(size, *window), groups, packed=True), [x, weights]
+
+
+def chain(rng, lanes):
+    """An inverted residual block, with or without its shortcut."""
+    channels, wide, side, stride = (
+        rng.choice([4, 8, 11]),
+        rng.choice([12, 24, 35]),
+        rng.choice([3, 5]),
+        rng.randint(1, 2),
+    )
+
+    def block(x, expand, spatial, project, biases):
+        y = jd.ops.activate(jd.ops.conv(x, expand) + biases, "leaky")
+        y = jd.ops.activate(jd.ops.conv(y, spatial, stride, side // 2, groups=wide) + biases, "swish")
+        return jd.ops.conv(y, project) + (x if stride == 1 else 1)
+
+    shapes = (1, 1, channels, wide), (side, side, 1, wide), (1, 1, wide, channels), (1, 1, 1, wide)
+    return block, [a_map(rng, channels, most=40), *(normal(rng, *shape) for shape in shapes)]
+
+
+def any_chain(rng, lanes):
+    (size, window), (last_size, last_window), pool = geometry(rng), geometry(rng), rng.randint(1, 2)
+
+    def layers(x, first, second):
+        y = jd.ops.conv(jnp.tanh(jd.ops.conv(x, first, *window)), second, *last_window)
+        return jd.ops.maxpool(y, pool, pool)
+
+    return with_gradients(layers), [a_map(rng, 3, 30, 50), normal(rng, *size, 3, 5) / 4, normal(rng, *last_size, 5, 7)]
+
+
+def views(rng, lanes):
+    """A slice beside an upsampled map, read by each kind of kernel."""
+    start, count, other = rng.randint(0, 5), rng.choice([3, 16, 21]), rng.choice([5, 32])
+
+    def layers(x, small, wide, pointwise):
+        part = x[..., start : start + count]
+        joined = jnp.concatenate([part, jd.ops.upsample(small, 2)], 3)
+        pooled = jd.ops.maxpool(jd.ops.activate(jd.ops.conv(joined, wide, padding=1), "leaky"), 2, 2)
+        doubled = jd.ops.maxpool(jnp.concatenate([part, x], 3), 2, 2)
+        return (
+            pooled.sum(3)
+            + doubled.sum(3)
+            + jd.ops.conv(joined, pointwise, 2).sum(3)
+            + jd.ops.conv(part, wide[:, :, :count], 2, 1).sum(3)
+        )
+
+    height, width = rng.randint(6, 9), rng.randint(6, 9)
+    shapes = (
+        (2, 2 * height, 2 * width, 30),
+        (2, height, width, other),
+        (3, 3, count + other, 32),
+        (1, 1, count + other, 9),
+    )
+    return with_gradients(layers), [normal(rng, *shape) for shape in shapes]
+
+
+def random_bits(rng, lanes):
+    shape = rng.choice([(3,), (5, 7), (3, 11000)])
+    return lambda key: jax.random.bits(key, shape) >> 8, [np.uint32([rng.getrandbits(32), rng.getrandbits(32)])]
+
+
+# With a kind of kernel that each is there to exercise.
+DRAWS = {
+    direct: "DirectGradient",
+    grouped: "Transposition",
+    pointwise: "Chain",
+    narrow: "Narrow",
+    depthwise: "Depthwise",
+    narrow_depthwise: "DepthwiseGradient",
+    winograd: "WinogradGradient",
+    strided_winograd: "WinogradGradient",
+    maxpool: "Unpool",
+    batch_norm: "Sweep",
+    bits: "Xnor",
+    chain: "Depthwise",
+    any_chain: "Maxpool",
+    views: "Unpool",
+    random_bits: "Threefry",
+}
+each_draw = pytest.mark.parametrize("draw", DRAWS, ids=lambda draw: draw.__name__)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+@each_draw
+def test_kernels_match_the_plain_operations(draw, lanes, seed):
+    rng = random.Random(100 * seed + lanes)
+    function, arguments = draw(rng, lanes)
+    tolerance = 0 if draw in (bits, random_bits) else 2e-5
+    assert DRAWS[draw] in check(function, arguments, host_with(lanes, rng.choice([1 << 12, 1 << 15])), tolerance)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("draw", [direct, narrow, depthwise, winograd, maxpool, batch_norm, chain])
+def test_what_is_not_finite_stays_so(draw, value):
+    """Winograd's transforms turn an infinity into NaN, and spread it over a tile."""
+    function, (x, *others) = draw(random.Random(1), 8)
+    x.reshape(-1)[x.size // 3 :: x.size // 7] = value
+    (actual, *_), _ = rewritten(function, [x, *others], host_with(8))
+    with jd.ops.lowering_for("plain"):
+        expected = np.asarray(jax.tree.leaves(jax.jit(function)(x, *others))[0])
+    assert not np.isfinite(actual[~np.isfinite(expected)]).any()
+    assert draw is maxpool or not np.isfinite(expected).all()
+    if draw in (direct, depthwise, maxpool):
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+ARM = Host("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", lanes=4, registers=32, cache=1 << 18)
+
+
+def is_for_arm(source):
+    return int.from_bytes(compiler.machine_code(source, ARM)[18:20], "little") == 183  # ELF's e_machine
+
+
+@each_draw
+def test_kernels_compile_for_aarch64(draw):
+    def compile_only(kernel, *operands, after=()):
+        program = written(kernel, len(operands))
+        assert is_for_arm(f"{program.source}\n{calls.handler(program, len(operands), kernel.results(), 1 << 21)}")
+        return [np.zeros(result.shape, result.dtype) for result in kernel.results()]
+
+    assert rewritten(*draw(random.Random(0), 4), ARM, compile_only)[1]
+
+
+def test_threads_compile_for_aarch64():
+    assert is_for_arm(Team(ARM, 8).source())
