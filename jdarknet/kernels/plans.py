@@ -42,7 +42,11 @@ class Map(NamedTuple):
 
     array: jax.Array
     source: Source
-    pieces: Sequence[jax.Array]
+    pieces: Arrays
+    after: Arrays = ()  # what its reader waits for. XLA starts a call as soon as it can, whatever memory that takes
+
+    def joined(self) -> "Map":
+        return Map.whole(self.array)._replace(after=self.after)
 
     @classmethod
     def whole(cls, array: jax.Array) -> "Map":
@@ -71,30 +75,28 @@ def forward(host: Host, x: Map, layers: Sequence[Layer]) -> jax.Array:
     return x.array
 
 
-def weight_gradient(
-    host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis, groups: int, after: Arrays
-) -> jax.Array:
+def weight_gradient(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis, groups: int) -> jax.Array:
     link = _convolution(host, rows, columns, x.source.channels, dy.shape[3], groups, Tail())
     kernel: WeightGradient = DepthwiseGradient(host, x.source, link)
     if _winograd(x.source, link) and (rows.stride == 1 or link.channels * link.filters > _FEW_WEIGHTS):
-        x = x if len(x.pieces) == 1 else Map.whole(x.array)
+        x = x if len(x.pieces) == 1 else x.joined()
         tiling = Tiling(x.source.batch, rows, columns, max(tile_sides(rows, columns)))
         kernel = WinogradGradient(host, x.source, tiling, link.filters)
     elif isinstance(link, Direct):
         source, (link,) = _in_long_rows(x.source, [link])
         kernel = DirectGradient(host, source, link)
-    return calls.run(kernel, *x.pieces, dy, after=after)[0]
+    return calls.run(kernel, *x.pieces, dy, after=x.after)[0]
 
 
 def unpool(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
-    x = Map.whole(x.array) if x.source.is_enlarged else x
+    x = x.joined() if x.source.is_enlarged else x
     return calls.run(Unpool(host, x.source, rows, columns), *x.pieces, dy)[0]
 
 
-def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays, summed: bool, after: Arrays) -> Arrays:
-    maps = [x if len(x.pieces) == 1 and not x.source.is_enlarged else Map.whole(x.array) for x in maps]
+def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays, summed: bool) -> Arrays:
+    maps = [x if len(x.pieces) == 1 and not x.source.is_enlarged else x.joined() for x in maps]
     kernel = Sweep(host, maps[0].array.shape, tuple(x.source.pieces[0] for x in maps), formula, summed)
-    return calls.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=after)[: len(formula.outputs)]
+    return calls.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=maps[0].after)[: len(formula.outputs)]
 
 
 def _convolution(host: Host, rows: Axis, columns: Axis, channels: int, filters: int, groups: int, tail: Tail) -> Link:
@@ -118,10 +120,10 @@ def _links(host: Host, layer: Layer, channels: int) -> list[Link]:
 
 
 def _packed(host: Host, x: Map, layer: Layer, packer: Kernel | None) -> Arrays:
-    """Its weights as a kernel takes them. Left to itself, XLA would pack all at the start of a step, and keep them."""
+    """Its weights as a kernel takes them. Those that change are packed only when their turn comes."""
     if layer.weights is None:
         return []
-    weights, after = layer.weights, [] if layer.is_fixed else x.pieces[:1]
+    weights, after = layer.weights, [] if layer.is_fixed else [x.pieces[0], *x.after]
     if layer.kind == "transposed conv":
         (weights,) = calls.run(Transposition(host, weights.shape, layer.groups), weights, after=after)
     return calls.run(packer, weights, after=after) if packer else [weights]
@@ -144,11 +146,12 @@ def _winograd(source: Source, link: Link, pool: int = 1, is_fixed: bool = True) 
 def _by_winograd(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array, int] | None:
     """The result, and how many of the layers it covers."""
     layer, is_pooled = layers[0], len(layers) > 1 and _halves(layers[1])
-    x = x if all(piece.channels >= host.lanes for piece in x.source.pieces) else Map.whole(x.array)
+    x = x if all(piece.channels >= host.lanes for piece in x.source.pieces) else x.joined()
     kernel = _winograd(x.source, _links(host, layer, x.source.channels)[0], 1 + is_pooled, layer.is_fixed)
     if kernel is None:
         return None
-    return calls.run(kernel, *x.pieces, *_packed(host, x, layer, kernel.packer()), *layer.operands)[0], 1 + is_pooled
+    weights = _packed(host, x, layer, kernel.packer())
+    return calls.run(kernel, *x.pieces, *weights, *layer.operands, after=x.after)[0], 1 + is_pooled
 
 
 def _halves(layer: Layer) -> bool:
@@ -171,7 +174,7 @@ def _by_chain(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array, i
     links, operands = [Narrow.in_place_of(link) for link in links], list(x.pieces)
     for layer, end in zip(layers, ends):
         operands += *_packed(host, x, layer, links[end].packer()), *layer.operands
-    return calls.run(Chain(host, source, tuple(links)), *operands)[0].reshape(shape), len(ends)
+    return calls.run(Chain(host, source, tuple(links)), *operands, after=x.after)[0].reshape(shape), len(ends)
 
 
 def _joins(chain: Sequence[Link], link: Link, batch: int) -> bool:

@@ -57,7 +57,7 @@ def filter_magnitudes(weights: Array) -> Array:
 
 def signs_of(weights: Array) -> Array:
     """±1, and -1 for 0."""
-    return jnp.where(weights > 0, weights.dtype.type(1), weights.dtype.type(-1))
+    return (weights > 0).astype(weights.dtype) * 2 - 1
 
 
 def _signed_magnitudes(weights: Array) -> Array:

@@ -123,9 +123,9 @@ class _WeightGradient(_Bilinear):
         weights = jnp.zeros_like(dy, shape=(*spec.window.size, x.shape[3] // spec.groups, dy.shape[3]))
         return jax.vjp(lambda weights: spec(x, weights), weights)[1](dy)
 
-    def kernel(self, host: Host, *arrays: plans.Map, spec: Convolution, after: Sequence[Array] = ()) -> Sequence[Array]:
+    def kernel(self, host: Host, *arrays: plans.Map, spec: Convolution) -> Sequence[Array]:
         x, dy = arrays
-        return [plans.weight_gradient(host, x, dy.array, *spec.window.axes(spec.size), spec.groups, after)]
+        return [plans.weight_gradient(host, x, dy.array, *spec.window.axes(spec.size), spec.groups)]
 
     def back_to_first(self, cotangent: Array, second: Array) -> tuple[Op, Array, Array]:
         return INPUT_GRADIENT, second, cotangent

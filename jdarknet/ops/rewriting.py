@@ -13,14 +13,13 @@ import jax.numpy as jnp
 
 from jdarknet.kernels import plans
 from jdarknet.kernels.bridge import calls
-from jdarknet.kernels.graphs.jaxprs import Equation, Graph, Node, Values
+from jdarknet.kernels.graphs.jaxprs import REMAT, Equation, Graph, Node, Values
 from jdarknet.kernels.graphs.tails import Found, Tails
 from jdarknet.kernels.graphs.views import Views
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.nests.maps import Source
 from jdarknet.kernels.nests.threefry import Threefry
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.convolution import WEIGHT_GRADIENT
 from jdarknet.ops.primitives import OPS, Op, Sliding
 from jdarknet.ops.sweeps import SWEEP
 
@@ -36,24 +35,25 @@ def op_of(equation: Equation | None) -> Op | None:
 
 
 class Rewriting:
-    def __init__(self, graph: Graph, host: Host) -> None:
+    """Runs a graph in a program that is being traced. None of its kernels starts before the arrays `after` are made."""
+
+    def __init__(self, graph: Graph, host: Host, after: Sequence[Array] = ()) -> None:
         self._graph, self._host, self._values, self._tails = graph, host, Values(), Tails(graph)
         self._views, self._fixed = Views(self._tails.writers), graph.fixed()
-        self._latest: list[Array] = []
+        self._after = self._latest = after
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         values, chains = self._values, {}
         values.update(zip(self._graph.inputs, inputs))
         for equation in self._graph.equations:
-            op = op_of(equation)
-            if isinstance(op, Sliding) and equation not in self._tails.taken:
+            if isinstance(op_of(equation), Sliding) and equation not in self._tails.taken:
                 chain = self._chain_from(equation)
                 chains[self._tails.writers[chain[-1][1].result]] = chain  # by then all that it reads has been made
             if equation in chains:
                 self._latest = [self._run_chain(chains[equation])]
                 values.update(zip(equation.results, self._latest))
             elif equation not in self._tails.taken:
-                values.update(zip(equation.results, self._run_alone(equation, op)))
+                values.update(zip(equation.results, self._run_alone(equation)))
         return [values[node] for node in self._graph.outputs]
 
     def _chain_from(self, equation: Equation) -> list[tuple[Equation, Found]]:
@@ -67,32 +67,40 @@ class Rewriting:
             equation = reader
 
     def _map(self, node: Node) -> plans.Map:
+        whole = plans.Map.whole(self._values[node])._replace(after=self._after)
         if len(node.shape) != 4:
-            return plans.Map.whole(self._values[node])
+            return whole
         pieces, nodes = zip(*self._views[node])
-        return plans.Map(self._values[node], Source(*node.shape[:3], pieces), [self._values[each] for each in nodes])
+        return whole._replace(source=Source(*node.shape[:3], pieces), pieces=[self._values[each] for each in nodes])
 
-    def _run_alone(self, equation: Equation, op: Op | None, **options: Any) -> Sequence[Array]:
+    def _run_alone(self, equation: Equation) -> Sequence[Array]:
+        operands = [self._values[node] for node in equation.operands]
+        if op := op_of(equation):
+            return self._run_op(equation, op, self._latest if op.looks_back() else self._after)
         if Threefry.can_do(equation):
-            key = jax.random.key_data(self._values[equation.operands[0]])
-            return calls.run(Threefry(self._host, equation.results[0].shape), key)
-        if op is None:
-            return equation.bind(*(self._values[node] for node in equation.operands))
-        spec, maps = equation.params["spec"], op.maps(equation.params["spec"])
-        operands = [*map(self._map, equation.operands[:maps]), *(self._values[n] for n in equation.operands[maps:])]
-        if op is WEIGHT_GRADIENT:
-            options["after"] = self._latest  # the weights have then been read, and can be updated in place
+            return calls.run(Threefry(self._host, equation.results[0].shape), jax.random.key_data(*operands))
+        if equation.name == REMAT:
+            stretch = Rewriting(Graph.of(equation.params["jaxpr"]), self._host, self._latest)
+            results, self._latest = stretch.run(operands), stretch._latest
+            return results
+        return equation.bind(*operands)
+
+    def _run_op(self, equation: Equation, op: Op, after: Sequence[Array]) -> Sequence[Array]:
+        """A weight gradient waits for the kernel that last reads those weights, so they can be updated in place."""
+        spec, count = equation.params["spec"], op.maps(equation.params["spec"])
+        first, *maps = map(self._map, equation.operands[:count])
         if op.looks_back():
-            pieces = [self._made_again(node, operands[1].pieces) for _, node in self._views[equation.operands[0]]]
-            operands[0] = operands[0]._replace(pieces=pieces)
-        return op.kernel(self._host, *operands, spec=spec, **options)
+            pieces = [self._made_again(node, maps[0].pieces) for _, node in self._views[equation.operands[0]]]
+            first = first._replace(pieces=pieces)
+        others = [self._values[node] for node in equation.operands[count:]]
+        return op.kernel(self._host, first._replace(after=after), *maps, *others, spec=spec)
 
     def _made_again(self, node: Node, after: Sequence[Array]) -> Array:
         """Batch norm's input is kept for the backward pass anyway. Sweeping it again saves keeping its output too."""
         equation = self._tails.writers.get(node)
         if equation is None or op_of(equation) is not SWEEP:
             return self._values[node]
-        return self._run_alone(equation, SWEEP, after=after)[equation.results.index(node)]
+        return self._run_op(equation, SWEEP, after)[equation.results.index(node)]
 
     def _run_chain(self, chain: Sequence[tuple[Equation, Found]]) -> Array:
         layers = []

@@ -65,8 +65,8 @@ class _Sweep(Op):
         results = spec.function(*arrays[: spec.maps], *(jnp.expand_dims(v, leading) for v in arrays[spec.maps :]))
         return [y.sum(leading) for y in results] if spec.summed else results
 
-    def kernel(self, host: Host, *arrays: Any, spec: _Spec, after: Sequence[Array] = ()) -> Sequence[Array]:
-        return plans.sweep(host, spec.formula, arrays[: spec.maps], arrays[spec.maps :], spec.summed, after)
+    def kernel(self, host: Host, *arrays: Any, spec: _Spec) -> Sequence[Array]:
+        return plans.sweep(host, spec.formula, arrays[: spec.maps], arrays[spec.maps :], spec.summed)
 
 
 SWEEP = _Sweep("jdarknet_sweep")

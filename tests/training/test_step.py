@@ -158,13 +158,13 @@ def test_remat_and_bfloat16_keep_the_update(cfg, setting, tolerance):
 
 
 def test_remat_saves_memory(cfg):
-    def residuals(setting):
-        net = cfg(f"[net] width=8 height=8 channels=16 {setting} {'[conv] filters=16 batch_normalize=1 ' * 24} [cost]")
-        (params, state), x = jd.init(net, KEY), np.zeros((8, 8, 8, 16), np.float32)
-        kept = jax.eval_shape(lambda params: jax.vjp(lambda p: jd.loss(net, p, state, x, x)[0], params)[1], params)
-        return sum(array.size for array in jax.tree.leaves(kept))
+    def scratch(setting):
+        net = cfg(f"[net] width=32 height=32 channels=16 {setting} {'[conv] filters=16 batch_normalize=1 ' * 99} [cost]")
+        (params, state), x = jd.init(net, KEY), np.zeros((8, 32, 32, 16), np.float32)
+        gradient = jax.jit(jax.grad(lambda params, x: jd.loss(net, params, state, x, x)[0]))
+        return gradient.lower(params, x).compile().memory_analysis().temp_size_in_bytes
 
-    assert residuals("remat=1") < residuals("") / 4
+    assert scratch("remat=1") < scratch("") / 3
 
 
 def test_the_smallest_subdivisions(cfg):

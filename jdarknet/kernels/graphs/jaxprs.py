@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-_CALLS = ("jit", "closed_call", "custom_vjp_call", "custom_jvp_call", "remat2", "fused")
+REMAT = "remat2"
+_CALLS = ("jit", "closed_call", "custom_vjp_call", "custom_jvp_call", "fused", REMAT)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,9 +52,9 @@ class Graph(NamedTuple):
     outputs: Sequence[Node]
 
     @classmethod
-    def of(cls, program: core.ClosedJaxpr) -> "Graph":
+    def of(cls, program: core.ClosedJaxpr | core.Jaxpr) -> "Graph":
         """Custom derivatives are lost, so a graph is only for running."""
-        inputs, equations = [_node(aval) for aval in program.in_avals], list[Equation]()
+        inputs, equations = [_node(var.aval) for var in program.invars], list[Equation]()
         outputs = _inlined(program, inputs, equations)
         return cls(inputs, needed_for(outputs, equations), outputs)
 
@@ -107,7 +108,7 @@ def _inlined(program: Any, inputs: Sequence[Node], equations: list[Equation]) ->
     for original in jaxpr.eqns:
         equation = Equation(original, tuple(map(read, original.invars)), tuple(_node(v.aval) for v in original.outvars))
         params, results = equation.params, list(equation.results)
-        # A rematerialised stretch must stay whole, or XLA would merge it with the forward pass.
+        # A stretch that is computed again for the backward pass stays whole, to be kept apart from the first time.
         if equation.name in _CALLS and not (params.get("differentiated") and params["prevent_cse"]):
             results = _inlined(params.get("jaxpr", params.get("call_jaxpr")), equation.operands, equations)
         elif equation.name == "convert_element_type" and equation.operands[0].is_number:
