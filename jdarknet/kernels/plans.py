@@ -77,12 +77,14 @@ def forward(host: Host, x: Map, layers: Sequence[Layer]) -> jax.Array:
 
 def weight_gradient(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis, groups: int) -> jax.Array:
     link = _convolution(host, rows, columns, x.source.channels, dy.shape[3], groups, Tail())
-    kernel: WeightGradient = DepthwiseGradient(host, x.source, link)
-    if _winograd(x.source, link) and (rows.stride == 1 or link.channels * link.filters > _FEW_WEIGHTS):
+    kernel: WeightGradient
+    if isinstance(link, Depthwise):
+        kernel = DepthwiseGradient(host, x.source, link)
+    elif _winograd(x.source, link) and (rows.stride == 1 or link.channels * link.filters > _FEW_WEIGHTS):
         x = x if len(x.pieces) == 1 else x.joined()
         tiling = Tiling(x.source.batch, rows, columns, max(tile_sides(rows, columns)))
         kernel = WinogradGradient(host, x.source, tiling, link.filters)
-    elif isinstance(link, Direct):
+    else:
         source, (link,) = _in_long_rows(x.source, [link])
         kernel = DirectGradient(host, source, link)
     return calls.run(kernel, *x.pieces, dy, after=x.after)[0]
@@ -99,9 +101,10 @@ def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays,
     return calls.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=maps[0].after)[: len(formula.outputs)]
 
 
-def _convolution(host: Host, rows: Axis, columns: Axis, channels: int, filters: int, groups: int, tail: Tail) -> Link:
-    if groups == channels == filters:
-        return Depthwise(host, rows, columns, channels, filters, tail)
+def _convolution(host: Host, rows: Axis, columns: Axis, channels: int, filters: int, groups: int, tail: Tail) -> Direct | Depthwise:
+    depth = channels // groups
+    if channels == filters and (depth == 1 or (groups > 1 and host.lanes % (2 * depth) == 0)):
+        return Depthwise(host, rows, columns, channels, filters, tail, depth)
     return Direct(host, rows, columns, channels, filters, tail, groups)
 
 

@@ -4,8 +4,9 @@ A kernel reads concatenated, sliced and upsampled maps where their pieces lie, d
 follow it, and runs in one chain with the next, if that is its only reader. The rest stays with XLA.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ from jdarknet.kernels.nests.threefry import Threefry
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.primitives import OPS, Op, Sliding
 from jdarknet.ops.sweeps import SWEEP
+
+_LEAST_SWEPT = 1 << 15  # values
 
 
 def through_kernels(graph: Graph, host: Host) -> Graph:
@@ -43,18 +46,33 @@ class Rewriting:
         self._after = self._latest = after
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        values, chains = self._values, {}
+        values, tails = self._values, self._tails
         values.update(zip(self._graph.inputs, inputs))
+        # A kernel is called in place of the last equation that it covers, when all that it reads has been made.
+        waiting: dict[Node, Callable[[], Array]] = {}
         for equation in self._graph.equations:
-            if isinstance(op_of(equation), Sliding) and equation not in self._tails.taken:
-                chain = self._chain_from(equation)
-                chains[self._tails.writers[chain[-1][1].result]] = chain  # by then all that it reads has been made
-            if equation in chains:
-                self._latest = [self._run_chain(chains[equation])]
-                values.update(zip(equation.results, self._latest))
-            elif equation not in self._tails.taken:
+            if equation not in tails.taken:
+                waiting |= self._claimed_from(equation)
+            if equation not in tails.taken:
                 values.update(zip(equation.results, self._run_alone(equation)))
+            elif call := waiting.get(equation.results[0]):
+                values[equation.results[0]] = call()
         return [values[node] for node in self._graph.outputs]
+
+    def _claimed_from(self, equation: Equation) -> dict[Node, Callable[[], Array]]:
+        """The kernel, if any, that starts with this equation and takes later ones too, by its result."""
+        if isinstance(op_of(equation), Sliding):
+            chain = self._chain_from(equation)
+            return {chain[-1][1].result: functools.partial(self._run_chain, chain)}
+        start = next(filter(self._is_worth_sweeping, equation.operands), None)
+        if start and (found := self._tails.beside(start, equation)).result is not start:
+            return {found.result: functools.partial(self._run_sweep, start, found)}
+        return {}
+
+    def _is_worth_sweeping(self, node: Node) -> bool:
+        """A large map from a kernel. What XLA makes, it can fuse with its readers itself."""
+        writer = self._tails.writers.get(node)
+        return math.prod(node.shape) >= _LEAST_SWEPT and (op_of(writer) is not None or writer in self._tails.taken)
 
     def _chain_from(self, equation: Equation) -> list[tuple[Equation, Found]]:
         chain = []
@@ -110,7 +128,14 @@ class Rewriting:
             operands = [self._operand(node, kind, result.shape[3]) for node, kind in zip(nodes, tail.operands)]
             layer, is_fixed = op.layer(*weights, spec=equation.params["spec"]), equation.operands[-1] in self._fixed
             layers.append(layer._replace(is_fixed=is_fixed, tail=tail, operands=operands))
-        return plans.forward(self._host, self._map(chain[0][0].operands[0]), layers)
+        self._latest = [plans.forward(self._host, self._map(chain[0][0].operands[0]), layers)]
+        return self._latest[0]
+
+    def _run_sweep(self, start: Node, found: Found) -> Array:
+        kinds = list(zip(found.operands, found.tail.operands))
+        maps = [self._map(node) for node in (start, *(node for node, kind in kinds if kind == "map"))]
+        by_channel = [self._operand(node, kind, start.shape[-1]) for node, kind in kinds if kind == "channel"]
+        return plans.sweep(self._host, found.tail.formula, maps, by_channel, summed=False)[0]
 
     def _operand(self, node: Node, kind: str, channels: int) -> Array:
         value = self._values[node]

@@ -75,6 +75,12 @@ def depthwise(rng, lanes):
     return convolution(rng, a_map(rng, channels), size, window, channels, channels)
 
 
+def small_groups(rng, lanes):
+    depth, groups = lanes // rng.choice([2, 2, 4]), rng.choice([2, 4, 5, 9])
+    size, window = rng.choice([geometry(rng), ((3, 3), (1, 1, 1))])
+    return convolution(rng, a_map(rng, depth * groups), size, window, depth * groups, groups)
+
+
 def narrow_depthwise(rng, lanes):
     channels, side = lanes // rng.choice([2, 4]), rng.choice([3, 5])
     x = normal(rng, 2, rng.randint(5, 20), rng.choice([8, 12, 13]), channels)
@@ -164,6 +170,18 @@ def views(rng, lanes):
     return with_gradients(layers), [normal(rng, *shape) for shape in shapes]
 
 
+def shortcut(rng, lanes):
+    """Elementwise work on a map that is read twice, and so can be no kernel's tail."""
+    channels = rng.choice([17, 32])
+
+    def layers(x, weights, gains):
+        y = jd.ops.conv(x, weights)
+        return jd.ops.activate(y * gains + x, "leaky") * jd.ops.maxpool(y, 1, 1)
+
+    shapes = (2, rng.randint(32, 35), 32, channels), (1, 1, channels, channels), (1, 1, 1, channels)
+    return with_gradients(layers), [normal(rng, *shape) for shape in shapes]
+
+
 def random_bits(rng, lanes):
     shape = rng.choice([(3,), (5, 7), (3, 11000)])
     return lambda key: jax.random.bits(key, shape) >> 8, [np.uint32([rng.getrandbits(32), rng.getrandbits(32)])]
@@ -176,6 +194,7 @@ DRAWS = {
     pointwise: "Chain",
     narrow: "Narrow",
     depthwise: "Depthwise",
+    small_groups: "DepthwiseGradient",
     narrow_depthwise: "DepthwiseGradient",
     winograd: "WinogradGradient",
     strided_winograd: "WinogradGradient",
@@ -185,6 +204,7 @@ DRAWS = {
     chain: "Depthwise",
     any_chain: "Maxpool",
     views: "Unpool",
+    shortcut: "Sweep",
     random_bits: "Threefry",
 }
 each_draw = pytest.mark.parametrize("draw", DRAWS, ids=lambda draw: draw.__name__)

@@ -121,7 +121,7 @@ def handler(program: Program, operands: int, results: Sequence[jax.ShapeDtypeStr
 
 def _ask_for_huge_pages(array: Pointer, size: int) -> None:
     """XLA allocates its memory anew for each call, and faults on small pages can take longer than the arithmetic."""
-    if hasattr(mmap, "MADV_HUGEPAGE") and size >= _HUGE_PAGE // 2:
+    if hasattr(mmap, "MADV_HUGEPAGE") and size >= _HUGE_PAGE // 8:
         first, last = (address // _HUGE_PAGE * _HUGE_PAGE for address in (array.address(), array.address() + size))
         Value.of("i32", f"call i32 @madvise({first}, {last - first + _HUGE_PAGE}, i32 {mmap.MADV_HUGEPAGE})")
 

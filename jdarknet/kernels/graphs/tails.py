@@ -38,8 +38,15 @@ class Tails:
 
     def after(self, start: Node) -> Found:
         """The longest tail of which nothing but the last value is read elsewhere."""
-        inside, equations, length, waiting = {start}, list[Equation](), 0, set(self._readers[start])
-        while waiting and len(equations) < _MOST_EQUATIONS and not inside & self._outputs:
+        return self._grown(start, set() if start in self._outputs else set(self._readers[start]))
+
+    def beside(self, start: Node, first: Equation) -> Found:
+        """Likewise from one of its readers on, for a map that is stored anyway."""
+        return self._grown(start, {first})
+
+    def _grown(self, start: Node, waiting: set[Equation]) -> Found:
+        inside, equations, length = {start}, list[Equation](), 0
+        while waiting and len(equations) < _MOST_EQUATIONS:
             equation = min(waiting, key=self._order.__getitem__)
             if not self._fits(equation, inside, start.shape):
                 break
@@ -48,6 +55,8 @@ class Tails:
             (result,) = equation.results
             if not waiting and result.dtype == np.float32:
                 length = len(equations)
+            if result in self._outputs:
+                break
             inside.add(result)
             waiting |= self._readers[result]
         self.taken.update(equations[:length])
@@ -70,7 +79,8 @@ class Tails:
     def _found(self, start: Node, equations: list[Equation]) -> Found:
         inside = {start, *(equation.results[0] for equation in equations)}
         others = [self._unspread(node) for equation in equations for node in equation.operands if node not in inside]
-        operands = list(dict.fromkeys(node for node, _ in others if not node.is_number))
+        arrays = dict.fromkeys(node for node, _ in others if not node.is_number)
+        operands = sorted(arrays, key=lambda node: _kind(node, start.shape) != "map")  # as a sweep takes them
         broadcasts = [equation for _, between in others for equation in between]
         result = equations[-1].results[0] if equations else start
         formula = Formula.of(Graph([start, *operands], [*broadcasts, *equations], [result]))

@@ -46,7 +46,7 @@ class Chain(Kernel):
         """For each image. Heavy weights are read once for each band, and so call for tall ones."""
         last, batch = self.links[-1], self.source.batch
         height, weights = last.rows.outputs, sum(link.weights for link in self.links)
-        room = min(max(self.host.cache // 4, weights), self.host.cache * 3 // 4)
+        room = min(max(self.host.cache // 3, weights), self.host.cache * 3 // 4)
         bands = how_many(height, max(bisect.bisect(range(1, height + 1), room, key=self._held), 1))
         if bands == 1 and last.parts > 1 and len(self.links) == 1 and weights > batch * self._held(height):
             return 1  # each core reads its own filters, and all of the map

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from jdarknet.kernels.kernel import Task, divisor_from, how_many
 from jdarknet.kernels.language.scalars import Index, Pointer, Variable, loop
 from jdarknet.kernels.language.vectors import Floats, fill
-from jdarknet.kernels.nests.depthwise import side_by_side
+from jdarknet.kernels.nests.depthwise import Depthwise, member, side_by_side
 from jdarknet.kernels.nests.direct import Direct
 from jdarknet.kernels.nests.geometry import share, start_of
 from jdarknet.kernels.nests.links import Link, Range, needs_copy, read_band
@@ -115,12 +115,8 @@ class DirectGradient(_InBands):
                     sums = tile.load(total, tile.pitch)
                     for row in [first] if is_flat else loop(first, end):
                         line = row * link.rows.stride + tap * link.rows.dilation - link.rows.before
-                        a = Strided(
-                            x.at(line, run * link.columns.dilation - link.columns.before)
-                            + (group * link.depth + start),
-                            1,
-                            step,
-                        )
+                        position = x.at(line, run * link.columns.dilation - link.columns.before)
+                        a = Strided(position + (group * link.depth + start), 1, step)
                         b = Strided(terms + (row - first) * (width * tile.pitch), tile.lanes, tile.pitch)
                         accumulate(sums, a, b, (end - first) * width if is_flat else width)
                     tile.store(sums, total, tile.pitch)
@@ -139,44 +135,74 @@ class DirectGradient(_InBands):
 
 @dataclasses.dataclass(frozen=True)
 class DepthwiseGradient(_InBands):
-    """The sums of as many taps as fit in registers, for one vector of channels."""
+    """The sums of as many taps as fit in registers, for one vector of channels and one filter of each group."""
+
+    link: Depthwise
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.link.rows.taps, self.link.columns.taps, 1, self.link.channels
+        return self.link.rows.taps, self.link.columns.taps, self.link.depth, self.link.channels
 
     @property
     def parts(self) -> int:
         return 1
 
+    @functools.cached_property
+    def positions(self) -> int:
+        """In one vector."""
+        link = self.link
+        positions = side_by_side(link, link.pitch if needs_copy(self.source, link) else self.source.pieces[0].pitch)
+        return 1 if link.columns.outputs % positions else positions
+
     def sum_chunk(self, task: Task, arrays: Sequence[Pointer], chunk: Index, part: Index, result: Pointer) -> None:
-        link, lanes, (height, width, _, channels) = self.link, self.host.lanes, self.shape
-        positions = side_by_side(link, channels if needs_copy(self.source, link) else self.source.pieces[0].pitch)
-        positions = 1 if link.columns.outputs % positions else positions
-        count, vectors = min(positions * channels, lanes), how_many(channels, lanes)
-        at_once = height if height * width <= self.host.registers - 3 else 1  # rows of the window
-        taps = list(itertools.product(range(at_once), range(width)))
-        totals = task.scratch(vectors * height * width * lanes)
-        fill(totals, vectors * height * width * lanes, 0, lanes)
+        lanes, (height, width, depth, channels) = self.host.lanes, self.shape
+        vectors, at_once = how_many(channels, lanes), height if height * width <= self.host.registers - 3 else 1
+        totals = task.scratch(vectors * height * width * depth * lanes)  # in that order
+        fill(totals, vectors * height * width * depth * lanes, 0, lanes)
         for x, g, rows in self.each_band(task, arrays, chunk):
             for index in loop(vectors * height // at_once):
                 channel, top = start_of(index * at_once // height, lanes, channels), index * at_once % height
-                places = [totals + (index * len(taps) + tap) * lanes for tap in range(len(taps))]
-                sums = [Variable(Floats.load(place, lanes)) for place in places]
-                for row in loop(*rows):
-                    line = row * link.rows.stride + top * link.rows.dilation - link.rows.before
-                    for step in loop(link.columns.outputs // positions):
-                        cotangent = Floats.load(g.at(row, step * positions) + channel, lanes, count)
-                        corner = x.at(line, step * (positions * link.columns.stride) - link.columns.before) + channel
-                        for (i, j), total in zip(taps, sums):
-                            offset = i * link.rows.dilation * x.row_pitch + j * link.columns.dilation * x.pitch
-                            total.value = Floats.load(corner + offset, lanes, count).fma(cotangent, total.value)
-                for place, total in zip(places, sums):
-                    total.value.store(place)
+                for filter in range(depth):
+                    first = totals + (index * (at_once * width * depth) + filter) * lanes
+                    places = [first + tap * depth * lanes for tap in range(at_once * width)]
+                    sums = [Variable(Floats.load(place, lanes)) for place in places]
+                    self._add(sums, x, g, rows, top, channel, filter)
+                    for place, total in zip(places, sums):
+                        total.value.store(place)
         for index in loop(vectors * height * width):
-            value = Floats.load(totals + index * lanes, lanes)
-            while value.lanes * positions > lanes:
-                half = value.lanes // 2
-                value = value.shuffled(range(half)) + value.shuffled(range(half, 2 * half))
             channel, tap = start_of(index // (height * width), lanes, channels), index % (height * width)
-            value.store(result + (tap * channels + channel), min(channels, lanes))
+            by_filter = [Floats.load(totals + (index * depth + filter) * lanes, lanes) for filter in range(depth)]
+            for row, value in enumerate(_transposed_groups(by_filter)):
+                self._folded(value).store(result + ((tap * depth + row) * channels + channel), min(channels, lanes))
+
+    def _add(self, sums: list[Variable], x: Band, g: Band, rows: Range, top: Index, channel: Index, filter: int) -> None:
+        """The sums are those of whole rows of the window, from `top` on."""
+        link, lanes, positions = self.link, self.host.lanes, self.positions
+        count = min(positions * link.channels, lanes)
+        for row in loop(*rows):
+            line = row * link.rows.stride + top * link.rows.dilation - link.rows.before
+            for step in loop(link.columns.outputs // positions):
+                cotangent = member(Floats.load(g.at(row, step * positions) + channel, lanes, count), filter, link.depth)
+                corner = x.at(line, step * (positions * link.columns.stride) - link.columns.before) + channel
+                for tap, total in enumerate(sums):
+                    i, j = divmod(tap, link.columns.taps)
+                    offset = i * link.rows.dilation * x.row_pitch + j * link.columns.dilation * x.pitch
+                    total.value = Floats.load(corner + offset, lanes, count).fma(cotangent, total.value)
+
+    def _folded(self, value: Floats) -> Floats:
+        """The sum of the positions that lie side by side in it."""
+        while value.lanes * self.positions > self.host.lanes:
+            half = value.lanes // 2
+            value = value.shuffled(range(half)) + value.shuffled(range(half, 2 * half))
+        return value
+
+
+def _transposed_groups(rows: Sequence[Floats]) -> Iterator[Floats]:
+    """Transposes each of the squares that the vectors make, side by side."""
+    side, lanes = len(rows), rows[0].lanes
+    for column in range(side):
+        value = rows[0]
+        for index, row in enumerate(rows):
+            order = (lanes + lane - index + column if lane % side == index else lane for lane in range(lanes))
+            value = value.shuffled(order, row)
+        yield value

@@ -11,7 +11,7 @@ from jdarknet.kernels.language.vectors import Floats, Words
 from jdarknet.kernels.nests.geometry import start_of
 
 _MOST_ROWS = 14
-_UNROLLED = 12  # a product no deeper than this needs no loop
+_UNROLLED = 5  # a product no deeper than this needs no loop
 _IN_FLIGHT = 8  # sums that keep two units busy, when each step takes four cycles
 
 Sums = list[list[Variable]]  # by row, and then by vector
