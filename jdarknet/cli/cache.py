@@ -9,14 +9,19 @@ from pathlib import Path
 import jax
 import platformdirs
 
+from jdarknet.kernels.bridge.cache import keep_in
+
 UNREADABLE = r"Error reading persistent compilation cache entry for '(.*?)'"  # JAX's warning
 
 
 def configure() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if (named := os.environ.get("JAX_COMPILATION_CACHE_DIR")) is not None:
+        if named and "://" not in named:  # JAX also takes a bucket's address
+            keep_in(Path(named, "kernels").absolute())
         return
     folder = platformdirs.user_cache_path("jdarknet")
+    keep_in(folder / "kernels")
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_compilation_cache_max_size", 2 << 30)
     # JAX stamps an entry once it is whole. One without a stamp would make every later write fail.

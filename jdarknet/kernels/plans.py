@@ -101,7 +101,9 @@ def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays,
     return calls.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=maps[0].after)[: len(formula.outputs)]
 
 
-def _convolution(host: Host, rows: Axis, columns: Axis, channels: int, filters: int, groups: int, tail: Tail) -> Direct | Depthwise:
+def _convolution(
+    host: Host, rows: Axis, columns: Axis, channels: int, filters: int, groups: int, tail: Tail
+) -> Direct | Depthwise:
     depth = channels // groups
     if channels == filters and (depth == 1 or (groups > 1 and host.lanes % (2 * depth) == 0)):
         return Depthwise(host, rows, columns, channels, filters, tail, depth)

@@ -73,7 +73,7 @@ def _loss(net: Network, params: Params, state: State, x: Array, truth: Array, ke
     return result.loss, result.state
 
 
-_compiled_loss = jax.jit(fused_with_gradient(_loss))
+_compiled_loss = fused_with_gradient(_loss)
 
 
 def stream(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
@@ -24,37 +25,37 @@ def fused(function: Callable) -> Callable:
     def call(*arguments: Any) -> Any:
         program, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
         is_closed = not program.effects and not any(isinstance(each, jax.core.Tracer) for each in program.consts)
-        run = (
-            functools.partial(_FUSED.bind, jaxpr=program)
-            if is_closed and may_use_kernels()
-            else core.jaxpr_as_fun(program)
-        )
+        run = core.jaxpr_as_fun(program)
+        if is_closed and may_use_kernels():
+            run = functools.partial(_FUSED.bind, jaxpr=program)
         return jax.tree.unflatten(jax.tree.structure(results), run(*jax.tree.leaves(arguments)))
 
     return call
 
 
 def fused_with_gradient(function: Callable) -> Callable:
-    """For a function that gives a number, and a pytree that takes no gradient. Its gradient is fused as a whole."""
+    """Compiles a function that gives a number, and a pytree that takes no gradient. Its gradient is fused as a whole."""
 
-    def forward(*arguments: Any) -> tuple[Any, list[Array | None]]:
+    @functools.partial(jax.jit, static_argnums=0)
+    def with_gradients(tree: Any, moving: dict[int, Array], still: dict[int, Array]) -> Any:
+        def of_moving(moving: dict[int, Array], still: dict[int, Array]) -> Any:
+            return function(*jax.tree.unflatten(tree, [value for _, value in sorted((moving | still).items())]))
+
+        return fused(jax.value_and_grad(of_moving, has_aux=True))(moving, still)
+
+    def forward(*arguments: Any) -> tuple[Any, Any]:
         leaves, tree = jax.tree.flatten(arguments)
         moving = {index: leaf.value for index, leaf in enumerate(leaves) if leaf.perturbed}
-
-        def of_moving(moving: dict[int, Array], values: list[Array]) -> Any:
-            return function(*jax.tree.unflatten(tree, [moving.get(index, value) for index, value in enumerate(values)]))
-
-        values = [leaf.value for leaf in leaves]
-        results, gradients = fused(jax.value_and_grad(of_moving, has_aux=True))(moving, values)
+        still = {index: leaf.value for index, leaf in enumerate(leaves) if not leaf.perturbed}
+        results, gradients = with_gradients(tree, moving, still)
         return results, jax.tree.unflatten(tree, map(gradients.get, range(len(leaves))))
 
     def backward(gradients: Any, cotangents: tuple[Any, Any]) -> Any:
-        factor = cotangents[0]
-        return jax.tree.map(
-            lambda g: None if isinstance(factor, SymbolicZero) else g * factor.astype(g.dtype), gradients
-        )
+        factor = 0 if isinstance(cotangents[0], SymbolicZero) else cotangents[0]
+        return jax.tree.map(lambda gradient: gradient * jnp.asarray(factor, gradient.dtype), gradients)
 
-    wrapped = jax.custom_vjp(lambda *arguments: function(*arguments))
+    compiled = jax.jit(function)
+    wrapped = jax.custom_vjp(lambda *arguments: compiled(*arguments))
     wrapped.defvjp(forward, backward, symbolic_zeros=True)
     return wrapped
 

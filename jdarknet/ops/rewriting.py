@@ -7,7 +7,6 @@ follow it, and runs in one chain with the next, if that is its only reader. The 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +69,10 @@ class Rewriting:
         return {}
 
     def _is_worth_sweeping(self, node: Node) -> bool:
-        """A large map from a kernel. What XLA makes, it can fuse with its readers itself."""
+        """What XLA makes, it can fuse with its readers itself. But it takes 10 ms to compile each loop over channels."""
         writer = self._tails.writers.get(node)
-        return math.prod(node.shape) >= _LEAST_SWEPT and (op_of(writer) is not None or writer in self._tails.taken)
+        is_from_kernel = op_of(writer) is not None or writer in self._tails.taken
+        return is_from_kernel and (math.prod(node.shape) >= _LEAST_SWEPT or len(node.shape) == 1)
 
     def _chain_from(self, equation: Equation) -> list[tuple[Equation, Found]]:
         chain = []

@@ -123,6 +123,17 @@ def test_a_cached_program_finds_its_kernels(tmp_path):
     assert entries and sorted(tmp_path.iterdir()) == entries
 
 
+def test_kept_machine_code_is_used_only_if_it_is_whole(tmp_path):
+    keep = "import pathlib, sys; from jdarknet.kernels.bridge import cache; cache.keep_in(pathlib.Path(sys.argv[1]))"
+    assert python(keep + CONVOLVE, tmp_path) == ["18.0", "True"]
+    entries = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert python(keep + "; cache.machine_code = None" + CONVOLVE, tmp_path) == ["18.0", "True"]
+    for index, (path, content) in enumerate(entries.items()):
+        path.write_bytes(content[:200] if index % 2 else content[:200] + bytes(len(content) - 200))
+    assert python(keep + CONVOLVE, tmp_path) == ["18.0", "True"]
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == entries
+
+
 FREE = """
 import sys, numpy as np, psutil, jdarknet as jd
 if sys.argv[1] == "keep":

@@ -159,7 +159,9 @@ def test_remat_and_bfloat16_keep_the_update(cfg, setting, tolerance):
 
 def test_remat_saves_memory(cfg):
     def scratch(setting):
-        net = cfg(f"[net] width=32 height=32 channels=16 {setting} {'[conv] filters=16 batch_normalize=1 ' * 99} [cost]")
+        net = cfg(
+            f"[net] width=32 height=32 channels=16 {setting} {'[conv] filters=16 batch_normalize=1 ' * 99} [cost]"
+        )
         (params, state), x = jd.init(net, KEY), np.zeros((8, 32, 32, 16), np.float32)
         gradient = jax.jit(jax.grad(lambda params, x: jd.loss(net, params, state, x, x)[0]))
         return gradient.lower(params, x).compile().memory_analysis().temp_size_in_bytes

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import jax
 
 from jdarknet.kernels.bridge import abi, compiler
+from jdarknet.kernels.bridge.cache import cached_code
 from jdarknet.kernels.bridge.threads import LAUNCH, Team
 from jdarknet.kernels.host import Host, cores, this_host
 from jdarknet.kernels.kernel import Kernel, Program, Stage, written
@@ -69,7 +70,7 @@ _names: set[str] = set()
 
 def _register(name: str, source: str, host: Host) -> None:
     if name not in _names:  # descriptions that differ can come to the same code
-        (address,) = compiler.load(compiler.machine_code(source, host), [name])
+        (address,) = compiler.load(cached_code(source, host), [name])
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(address)), platform="cpu")
         _names.add(name)
 
@@ -79,7 +80,7 @@ def _team() -> Team:
     host = this_host()
     assert host
     team = Team(host, min(cores(), _MOST_THREADS))
-    compiler.load(compiler.machine_code(team.source(), host), [])
+    compiler.load(cached_code(team.source(), host), [])
     return team
 
 

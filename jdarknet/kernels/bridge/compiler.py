@@ -11,11 +11,15 @@ from jdarknet.kernels.host import Host
 _lock = threading.Lock()
 
 
-@functools.cache
-def _machine(host: Host) -> llvm.TargetMachine:
+def _target(triple: str) -> llvm.Target:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(host.triple).create_target_machine(host.cpu, host.features, opt=2, jit=True)
+    return llvm.Target.from_triple(triple)
+
+
+@functools.cache
+def _machine(host: Host) -> llvm.TargetMachine:
+    return _target(host.triple).create_target_machine(host.cpu, host.features, opt=2, jit=True)
 
 
 def machine_code(source: str, host: Host) -> bytes:
@@ -34,7 +38,7 @@ def machine_code(source: str, host: Host) -> bytes:
 
 @functools.cache
 def _linker() -> llvm.ExecutionEngine:
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    machine = _target(llvm.get_process_triple()).create_target_machine(jit=True)
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 
 from jdarknet.kernels.kernel import Task, divisor_from, how_many
@@ -175,7 +174,9 @@ class DepthwiseGradient(_InBands):
             for row, value in enumerate(_transposed_groups(by_filter)):
                 self._folded(value).store(result + ((tap * depth + row) * channels + channel), min(channels, lanes))
 
-    def _add(self, sums: list[Variable], x: Band, g: Band, rows: Range, top: Index, channel: Index, filter: int) -> None:
+    def _add(
+        self, sums: list[Variable], x: Band, g: Band, rows: Range, top: Index, channel: Index, filter: int
+    ) -> None:
         """The sums are those of whole rows of the window, from `top` on."""
         link, lanes, positions = self.link, self.host.lanes, self.positions
         count = min(positions * link.channels, lanes)
