@@ -23,9 +23,9 @@ def log_softmax(x: Array, tree: Tree) -> Array:
 
 def absolute(conditional: Array, tree: Tree) -> Array:
     """The product of each class's value and its ancestors', doubling the span that it covers each round."""
-    xp, product, above = namespace(conditional), conditional, np.array(tree.parents)
+    product, above = conditional, np.array(tree.parents)
     while above.max() >= 0:
-        product = product * xp.where(above >= 0, product[..., np.maximum(above, 0)], 1)
+        product = product * jnp.where(above >= 0, product[..., np.maximum(above, 0)], 1)
         above = np.where(above >= 0, above[above], -1)
     return product
 

@@ -34,7 +34,7 @@ def fused(function: Callable) -> Callable:
 
 
 def fused_with_gradient(function: Callable) -> Callable:
-    """Compiles a function that gives a number, and a pytree that takes no gradient. Its gradient is fused as a whole."""
+    """Like `jax.jit`, with the gradient fused. The function gives a number, and a pytree that takes no gradient."""
 
     @functools.partial(jax.jit, static_argnums=0)
     def with_gradients(tree: Any, moving: dict[int, Array], still: dict[int, Array]) -> Any:

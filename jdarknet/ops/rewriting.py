@@ -69,7 +69,7 @@ class Rewriting:
         return {}
 
     def _is_worth_sweeping(self, node: Node) -> bool:
-        """What XLA makes, it can fuse with its readers itself. But it takes 10 ms to compile each loop over channels."""
+        """XLA fuses what it makes itself. A loop over channels alone is small, but it is slow for XLA to compile."""
         writer = self._tails.writers.get(node)
         is_from_kernel = op_of(writer) is not None or writer in self._tails.taken
         return is_from_kernel and (math.prod(node.shape) >= _LEAST_SWEPT or len(node.shape) == 1)

@@ -1,4 +1,4 @@
-"""Windows that keep channels, or small groups of them, apart: a run of positions by one vector of channels at a time."""
+"""Windows that keep channels, or small groups of them, apart: a run of positions by one vector at a time."""
 
 import dataclasses
 import functools
