@@ -55,6 +55,9 @@ def _once(kernel, program, functions, operands, at_end):
                 previous[worker] = task
     for array, operand in zip(arrays, operands):
         assert (array == operand.view(np.uint32).ravel()).all(), "an operand was written to"
+    is_clean = all(np.isfinite(operand).all() for operand in operands)
+    for array, like in zip(arrays[len(operands) :], kernel.results()):
+        assert not (is_clean and like.dtype == np.float32 and (array == 0xFFFFFFFF).any()), "a result has a gap"
     results = zip(arrays[len(operands) :], kernel.results())
     return [array.view(like.dtype).reshape(like.shape).copy() for array, like in results]
 

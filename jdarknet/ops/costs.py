@@ -16,7 +16,10 @@ def with_delta(x: Array, value: Array, delta: Array) -> Array:
     return value
 
 
-with_delta.defvjp(lambda x, value, delta: (value, delta), lambda delta, g: (-g * delta, None, None))
+with_delta.defvjp(
+    lambda x, value, delta: (value, jnp.asarray(delta, x.dtype)),
+    lambda delta, g: (-g.astype(delta.dtype) * delta, None, None),
+)
 
 
 def _squared(d: Array) -> tuple[Array, Array]:

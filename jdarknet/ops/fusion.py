@@ -10,6 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from jdarknet.kernels.bridge.calls import varying_alike
 from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.graphs.prepared import Prepared
 from jdarknet.ops.arrays import Array
@@ -45,8 +46,8 @@ def fused_with_gradient(function: Callable) -> Callable:
 
     def forward(*arguments: Any) -> tuple[Any, Any]:
         leaves, tree = jax.tree.flatten(arguments)
-        moving = {index: leaf.value for index, leaf in enumerate(leaves) if leaf.perturbed}
-        still = {index: leaf.value for index, leaf in enumerate(leaves) if not leaf.perturbed}
+        moving = {index: leaf.value for index, leaf in enumerate(leaves) if leaf.perturbed and _is_float(leaf.value)}
+        still = {index: leaf.value for index, leaf in enumerate(leaves) if index not in moving}
         results, gradients = with_gradients(tree, moving, still)
         return results, jax.tree.unflatten(tree, map(gradients.get, range(len(leaves))))
 
@@ -57,7 +58,18 @@ def fused_with_gradient(function: Callable) -> Callable:
     compiled = jax.jit(function)
     wrapped = jax.custom_vjp(lambda *arguments: compiled(*arguments))
     wrapped.defvjp(forward, backward, symbolic_zeros=True)
-    return wrapped
+
+    def call(*arguments: Any) -> Any:
+        # Inside `shard_map`, each device's gradient is then scaled by its own cotangent before they are summed.
+        leaves, tree = jax.tree.flatten(arguments)
+        marked = [alike if _is_float(leaf) else leaf for leaf, alike in zip(leaves, varying_alike(leaves))]
+        return wrapped(*jax.tree.unflatten(tree, marked))
+
+    return call
+
+
+def _is_float(array: Array) -> bool:
+    return jnp.issubdtype(jax.typeof(array).dtype, jnp.floating)
 
 
 def _plainly(*arrays: Array, jaxpr: core.ClosedJaxpr) -> Sequence[Array]:
@@ -68,7 +80,8 @@ def _on_cpu(context: mlir.LoweringRuleContext, *values: Any, jaxpr: core.ClosedJ
     if (host := host_for(context)) is None or is_shared_out(context):
         return mlir.lower_fun(_plainly)(context, *values, jaxpr=jaxpr)
     graph = Graph.of(jaxpr)
-    if graph.fixed().isdisjoint(each.operands[-1] for each in graph.equations if isinstance(op_of(each), Sliding)):
+    weights = (each.operands[-1] for each in graph.equations if isinstance(op_of(each), Sliding))
+    if graph.fixed().isdisjoint(weights) or jax.sharding.get_abstract_mesh().manual_axes:
         return mlir.lower_fun(lambda *inputs: Rewriting(graph, host).run(inputs))(context, *values)
     graph, arrays = Prepared.of(through_kernels(graph, host))
     return mlir.lower_fun(functools.partial(graph.run, *arrays))(context, *values)

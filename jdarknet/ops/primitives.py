@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from jdarknet.kernels import plans
-from jdarknet.kernels.bridge.calls import usable_host
+from jdarknet.kernels.bridge.calls import usable_host, varying_alike
 from jdarknet.kernels.host import Host
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.target import may_use_kernels
@@ -96,7 +96,7 @@ class Op:
         if not (is_ordinary and may_use_kernels()):
             return self.plain(*arrays, spec=spec)
         precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-        return self.primitive.bind(*_varying_alike(arrays), spec=spec, mapped=0, precision=precision)
+        return self.primitive.bind(*varying_alike(arrays), spec=spec, mapped=0, precision=precision)
 
     def _plainly(self, *arrays: Array, spec: Any, mapped: int, precision: str | None) -> Sequence[Array]:
         """`mapped` is the number of leading axes that `vmap` has given all the operands."""
@@ -131,16 +131,15 @@ class Op:
 
         for _ in range(mapped):
             function = functools.partial(_one_at_a_time, function)
-        if not is_shared_out(context):
+        mesh, types = _mesh_to_share(context), cast(Sequence[Any], context.avals_in)
+        if not is_shared_out(context) or (
+            mesh is not None and mesh.are_all_axes_explicit
+        ):  # there, types show what is divided
             return function
-        devices = getattr(context.module_context.axis_context, "num_devices", None)  # None inside a partial shard_map
-        types: Sequence[Any] = context.avals_in
-        if devices is None or types[0].shape[0] % devices:
+        if mesh is None or not mesh.are_all_axes_auto or types[0].shape[0] % mesh.size:
             return None
-        mesh = AbstractMesh((devices,), ("images",))
-        return _share_by_share(
-            function, mesh, len(types), len(types) if mapped else maps, self.is_summed(spec) and not mapped
-        )
+        divided, is_summed = (len(types), False) if mapped else (maps, self.is_summed(spec))
+        return _share_by_share(function, mesh, len(types), divided, is_summed)
 
     def _batched(self, arrays: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
         size = next(array.shape[axis] for array, axis in zip(arrays, axes) if axis is not None)
@@ -155,11 +154,12 @@ class Op:
         return results, [0] * len(results)
 
 
-def _varying_alike(arrays: Sequence[Array]) -> list[Array]:
-    """Inside `shard_map`, weights that all devices share are marked as varying, so that their gradients get summed."""
-    axes = [jax.typeof(array).mat.varying for array in arrays]
-    missing = [tuple(frozenset().union(*axes) - own) for own in axes]
-    return [lax.pcast(array, names, to="varying") if names else array for array, names in zip(arrays, missing)]
+def _mesh_to_share(context: mlir.LoweringRuleContext) -> AbstractMesh | None:
+    """The caller's mesh if one is set, or else a row of all the program's devices. None inside `shard_map`."""
+    devices, mesh = getattr(context.module_context.axis_context, "num_devices", None), jax.sharding.get_abstract_mesh()
+    if devices is None:
+        return None
+    return AbstractMesh((devices,), ("images",), (AxisType.Auto,)) if mesh.empty else mesh
 
 
 def _one_at_a_time(function: Callable, *arrays: Array) -> Sequence[Array]:

@@ -42,31 +42,29 @@ class Rewriting:
     def __init__(self, graph: Graph, host: Host, after: Sequence[Array] = ()) -> None:
         self._graph, self._host, self._values, self._tails = graph, host, Values(), Tails(graph)
         self._views, self._fixed = Views(self._tails.writers), graph.fixed()
-        self._after = self._latest = after
+        self._waiting: dict[Node, Callable[[], Array]] = {}  # by the result
+        self._after = after
+        self.progress = after  # the latest chain's result: what a kernel waits for, if it must not run early
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         values, tails = self._values, self._tails
         values.update(zip(self._graph.inputs, inputs))
-        # A kernel is called in place of the last equation that it covers, when all that it reads has been made.
-        waiting: dict[Node, Callable[[], Array]] = {}
         for equation in self._graph.equations:
-            if equation not in tails.taken:
-                waiting |= self._claimed_from(equation)
-            if equation not in tails.taken:
+            if not (equation in tails.taken or self._start_kernel(equation)):
                 values.update(zip(equation.results, self._run_alone(equation)))
-            elif call := waiting.get(equation.results[0]):
+            elif call := self._waiting.pop(equation.results[0], None):
                 values[equation.results[0]] = call()
         return [values[node] for node in self._graph.outputs]
 
-    def _claimed_from(self, equation: Equation) -> dict[Node, Callable[[], Array]]:
-        """The kernel, if any, that starts with this equation and takes later ones too, by its result."""
+    def _start_kernel(self, equation: Equation) -> bool:
+        """Whether a kernel takes this equation, perhaps with later ones. Its call waits for the last of them."""
+        start = next(filter(self._is_worth_sweeping, equation.operands), None)
         if isinstance(op_of(equation), Sliding):
             chain = self._chain_from(equation)
-            return {chain[-1][1].result: functools.partial(self._run_chain, chain)}
-        start = next(filter(self._is_worth_sweeping, equation.operands), None)
-        if start and (found := self._tails.beside(start, equation)).result is not start:
-            return {found.result: functools.partial(self._run_sweep, start, found)}
-        return {}
+            self._waiting[chain[-1][1].result] = functools.partial(self._run_chain, chain)
+        elif start and (found := self._tails.beside(start, equation)).result is not start:
+            self._waiting[found.result] = functools.partial(self._run_sweep, start, found)
+        return equation in self._tails.taken
 
     def _is_worth_sweeping(self, node: Node) -> bool:
         """XLA fuses what it makes itself. A loop over channels alone is small, but it is slow for XLA to compile."""
@@ -94,12 +92,12 @@ class Rewriting:
     def _run_alone(self, equation: Equation) -> Sequence[Array]:
         operands = [self._values[node] for node in equation.operands]
         if op := op_of(equation):
-            return self._run_op(equation, op, self._latest if op.looks_back() else self._after)
+            return self._run_op(equation, op, self.progress if op.looks_back() else self._after)
         if Threefry.can_do(equation):
             return calls.run(Threefry(self._host, equation.results[0].shape), jax.random.key_data(*operands))
         if equation.name == REMAT:
-            stretch = Rewriting(Graph.of(equation.params["jaxpr"]), self._host, self._latest)
-            results, self._latest = stretch.run(operands), stretch._latest
+            stretch = Rewriting(Graph.of(equation.params["jaxpr"]), self._host, self.progress)
+            results, self.progress = stretch.run(operands), stretch.progress
             return results
         return equation.bind(*operands)
 
@@ -128,8 +126,8 @@ class Rewriting:
             operands = [self._operand(node, kind, result.shape[3]) for node, kind in zip(nodes, tail.operands)]
             layer, is_fixed = op.layer(*weights, spec=equation.params["spec"]), equation.operands[-1] in self._fixed
             layers.append(layer._replace(is_fixed=is_fixed, tail=tail, operands=operands))
-        self._latest = [plans.forward(self._host, self._map(chain[0][0].operands[0]), layers)]
-        return self._latest[0]
+        self.progress = [plans.forward(self._host, self._map(chain[0][0].operands[0]), layers)]
+        return self.progress[0]
 
     def _run_sweep(self, start: Node, found: Found) -> Array:
         kinds = list(zip(found.operands, found.tail.operands))

@@ -89,7 +89,9 @@ def narrow_depthwise(rng, lanes):
 
 def winograd(rng, lanes):
     side, x = rng.choice([3, 3, 5]), a_map(rng, rng.choice([32, 41, 136]), least=16)
-    return convolution(rng, x, (side, side), (1, (rng.randint(0, 3), rng.randint(0, 3)), 1), rng.choice([32, 50, 140]))
+    return convolution(
+        rng, x, (side, side), (1, (rng.randint(0, 3), rng.randint(0, 3)), 1), rng.choice([27, 32, 50, 140])
+    )
 
 
 def strided_winograd(rng, lanes):

@@ -123,7 +123,26 @@ by_hand = jax.shard_map(jax.grad(alone), mesh=mesh, in_specs=(P(), P("batch")), 
 same(by_hand, jax.grad(alone), w, divided)
 with jax.set_mesh(jax.make_mesh((4,), ("batch",))):
     explicit = jax.jit(jd.ops.conv)(jax.device_put(x, P("batch")), w)
-np.testing.assert_allclose(explicit, jd.ops.conv(x, w), atol=1e-3)
+    whole = jd.ops.conv(x, w)
+for y in explicit, whole:
+    np.testing.assert_allclose(y, jd.ops.conv(x, w), atol=1e-3)
+with jax.set_mesh(mesh):
+    same(jax.grad(cost), jax.grad(cost), w, divided)
+
+from jdarknet.layers import Avgpool, Connected, Convolutional, Softmax
+layers = [Convolutional(filters=8, size=3, activation="leaky"), Avgpool(), Connected(output=3), Softmax()]
+net, truth = jd.Network(jd.Settings(width=10, height=10, channels=16), layers), np.eye(3, dtype="f")[np.arange(8) % 3]
+params, state = jd.init(net, jax.random.key(0))
+predict = jd.predictor(net, params, state)
+
+def everything(params, x, truth, weight):
+    gradient = jax.grad(lambda params: weight * jd.loss(net, params, state, x, truth)[0])(params)
+    return gradient, jd.apply(net, params, state, x)[0], predict(x)
+
+specs = {"in_specs": (P(), P("batch"), P("batch"), P()), "out_specs": (P(), P("batch"), P("batch"))}
+actual = jax.jit(jax.shard_map(everything, mesh=mesh, **specs))(params, x, truth, 0.25)
+for ours, expected in zip(*map(jax.tree.leaves, (actual, everything(params, x, truth, 1.0)))):
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
 """
 
 

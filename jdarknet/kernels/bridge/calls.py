@@ -9,10 +9,11 @@ import threading
 from collections.abc import Sequence
 
 import jax
+from jax import lax
 
 from jdarknet.kernels.bridge import abi, compiler
 from jdarknet.kernels.bridge.cache import cached_code
-from jdarknet.kernels.bridge.threads import LAUNCH, Team
+from jdarknet.kernels.bridge.threads import LAUNCH, Job, Team
 from jdarknet.kernels.host import Host, cores, this_host
 from jdarknet.kernels.kernel import Kernel, Program, Stage, written
 from jdarknet.kernels.language.scalars import Pointer, Value, call, function, integer, on_stack, symbol, when
@@ -27,7 +28,14 @@ def run(kernel: Kernel, *operands: jax.Array, after: Sequence[jax.Array] = ()) -
     """Calls a kernel in a program that is being traced for this process's CPU, once the arrays `after` are ready."""
     with _lock:
         name = _registered(kernel, len(operands))
-    return jax.ffi.ffi_call(name, list(kernel.results()))(*operands, *after)
+    return varying_alike(jax.ffi.ffi_call(name, list(kernel.results()))(*operands, *after), operands)
+
+
+def varying_alike(arrays: Sequence[jax.Array], others: Sequence[jax.Array] = ()) -> list[jax.Array]:
+    """Inside `shard_map`, marks all the arrays as varying along each axis that any of them, or of the others, does."""
+    axes = [jax.typeof(array).mat.varying for array in (*arrays, *others)]
+    missing = [tuple(frozenset().union(*axes) - own) for own in axes]
+    return [lax.pcast(array, names, to="varying") if names else array for array, names in zip(arrays, missing)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,8 +123,9 @@ def handler(program: Program, operands: int, results: Sequence[jax.ShapeDtypeStr
             for index, result in enumerate(results, operands):
                 _ask_for_huge_pages(arrays.byte(8 * index).load_pointer(), 4 * result.size)
             for number, stage in enumerate(program.stages):
-                job = symbol(f"NAME{number}"), arrays, integer(stage.tasks), integer(int(stage.backwards))
-                call(symbol("jdarknet_launch"), frame, *job, symbol(scratch), scratch_size)
+                backwards, size = integer(int(stage.backwards)), integer(scratch_size)
+                job = Job(symbol(f"NAME{number}"), arrays, backwards, symbol(scratch), size)
+                call(symbol("jdarknet_launch"), frame, stage.tasks, *job)
     return "\n".join(module)
 
 

@@ -33,7 +33,8 @@ from jdarknet.kernels.language.scalars import (
     when,
 )
 
-LAUNCH = "declare void @jdarknet_launch(ptr, ptr, ptr, i64, i64, ptr, i64)"
+_LAUNCH_TYPES = "ptr", "i64", "ptr", "ptr", "i64", "ptr", "i64"  # XLA's call frame, the number of tasks, and a Job
+LAUNCH = f"declare void @jdarknet_launch({', '.join(_LAUNCH_TYPES)})"
 _LIBRARY = """
 declare i32 @clock_gettime(i32, ptr)
 declare i64 @pthread_self()
@@ -65,6 +66,30 @@ class Shared(NamedTuple):
         return Bool.of("i1", f"extractvalue {pair}, 1")
 
 
+class Job(NamedTuple):
+    """One stage of a kernel."""
+
+    stage: Pointer
+    arrays: Pointer
+    backwards: Int
+    arena: Pointer  # of scratch memory
+    size: Int  # of each worker's
+
+    def store(self, place: Pointer) -> None:
+        for index, value in enumerate(self):
+            place.byte(8 * index).store(value)
+
+    @classmethod
+    def load(cls, place: Pointer) -> "Job":
+        stage, arrays, backwards, arena, size = (place.byte(8 * index) for index in range(5))
+        return cls(
+            stage.load_pointer(), arrays.load_pointer(), backwards.load_int(), arena.load_pointer(), size.load_int()
+        )
+
+    def do(self, task: Index, previous: Index, worker: Int) -> None:
+        call(self.stage, self.arrays, task, previous, self.arena + worker * self.size)
+
+
 def _now() -> Int:
     clock = on_stack("[2 x i64]")
     Value.of("i32", f"call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, {clock})")
@@ -85,9 +110,9 @@ class Team(NamedTuple):
     def _word(self, table: str, row: Index, column: int = 0) -> Shared:
         return Shared(symbol(table).byte(row * _APART + column * 8))
 
-    def _run(self, board: Index, seat: Index, column: int = 0) -> Shared:
-        """A seat's tasks. The later columns describe the job, so that one cache line brings a helper all of it."""
-        return self._word("runs", board * self.cores + seat, column)
+    def _run(self, board: Index, seat: Index) -> Shared:
+        """A seat's tasks. The job follows, so that one cache line brings a helper all of it."""
+        return self._word("runs", board * self.cores + seat)
 
     def source(self) -> str:
         rows = {"owners": self.cores, "done": self.cores, "seats": self.cores, "runs": self.cores**2, "crowd": 2}
@@ -99,23 +124,21 @@ class Team(NamedTuple):
             self._muster(frame)
         with function(module, "help", "i64") as (seat,):
             self._help(seat)
-        with function(module, "jdarknet_launch", "ptr", "ptr", "ptr", "i64", "i64", "ptr", "i64") as parameters:
-            self._launch(*parameters)
+        with function(module, "jdarknet_launch", *_LAUNCH_TYPES) as (frame, tasks, *job):
+            self._launch(frame, tasks, Job(*job))
         return "\n".join(module)
 
-    def _launch(
-        self, frame: Pointer, stage: Pointer, arrays: Pointer, tasks: Int, backwards: Int, arena: Pointer, size: Int
-    ) -> None:
+    def _launch(self, frame: Pointer, tasks: Int, job: Job) -> None:
         board = self._take_board()
         with when(tasks <= 1):
-            call(stage, arrays, 0, -1, arena + board * size)
+            job.do(0, -1, board)
         with when(tasks > 1):
             seats, done = minimum(tasks, self.cores), self._word("done", board)
             target = done.read() + tasks
             for seat in loop(seats):
-                for column, value in enumerate((stage, arrays, arena, size, backwards), 1):
-                    self._run(board, seat, column).place.store(value)
-                self._run(board, seat).write(seat * tasks // seats + (seat + 1) * tasks // seats * _HALF)
+                run = self._run(board, seat)
+                job.store(run.place.byte(8))
+                run.write(seat * tasks // seats + (seat + 1) * tasks // seats * _HALF)
             own = self._work(board, integer(0), board, before_each=lambda: call(symbol("muster"), frame))
             self._wait(done, target - own)
         self._word("owners", board).write(0)
@@ -145,12 +168,12 @@ class Team(NamedTuple):
                 both = run.read()
                 first, end = both % _HALF, both // _HALF
                 taking.leave_if(first >= end)
-                is_from_front = distance.equals(0) ^ self._run(board, victim, 5).read().equals(1)
+                # Until the exchange succeeds the job may be a later one's, but either end will do.
+                is_from_front = distance.equals(0) ^ Job.load(run.place.byte(8)).backwards.equals(1)
                 with when(run.exchange(both, select(is_from_front, both + 1, both - _HALF))):
-                    stage, arrays, arena = (self._run(board, victim, i).place.load_pointer() for i in (1, 2, 3))
-                    size, task = self._run(board, victim, 4).place.load_int(), select(is_from_front, first, end - 1)
+                    task = select(is_from_front, first, end - 1)
                     before_each()
-                    call(stage, arrays, task, previous.value, arena + worker * size)
+                    Job.load(run.place.byte(8)).do(task, previous.value, worker)
                     count.value, previous.value = count.value + 1, task
         return count.value
 

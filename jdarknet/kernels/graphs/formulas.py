@@ -22,9 +22,10 @@ class Step(NamedTuple):
 
 def is_translatable(equation: Equation) -> bool:
     """Whether it treats every element alike and alone, in float32 and truth values."""
-    name, operands, result = equation.name, equation.operands, equation.results[0]
+    name, operands = equation.name, equation.operands
     if name not in (*RULES, *_IDENTITIES, "integer_pow"):
         return False
+    (result,) = equation.results
     if any(node.dtype not in (np.float32, np.bool_) for node in (*operands, result)):
         return False
     if name == "broadcast_in_dim":

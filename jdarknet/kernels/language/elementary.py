@@ -115,7 +115,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "floor": lambda x: x.intrinsic("floor"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": lambda x: x.lift(1) / x.intrinsic("sqrt"),
-    "select_n": lambda which, no, yes: select(which, yes, no),
+    "select_n": lambda which, *cases: select(which, cases[-1], cases[0]),
     "convert_element_type": _to_floats,
     **{name: functools.partial(lambda how, a, b: a.compared(how, b), how) for name, how in _RELATIONS.items()},
 }

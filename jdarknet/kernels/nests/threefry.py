@@ -30,9 +30,8 @@ class Threefry(Kernel):
         if equation.name != "random_bits" or not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
             return False
         (key,), (bits,) = equation.operands, equation.results
-        return (str(key.dtype), key.shape, bits.dtype) == ("key<fry>", (), np.uint32) and 0 < math.prod(
-            bits.shape
-        ) < 2**31
+        is_one_key = str(key.dtype) == "key<fry>" and not key.shape
+        return is_one_key and bits.dtype == np.uint32 and 0 < math.prod(bits.shape) < 2**31
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
         return [jax.ShapeDtypeStruct(self.shape, np.uint32)]

@@ -9,7 +9,7 @@ import jax
 from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many, rounded_up
 from jdarknet.kernels.language.elementary import maximum
 from jdarknet.kernels.language.scalars import Index, Pointer, loop, minimum, on_stack, when
-from jdarknet.kernels.language.vectors import Floats
+from jdarknet.kernels.language.vectors import Floats, fill
 from jdarknet.kernels.nests.geometry import Axis, share, start_of, starts
 from jdarknet.kernels.nests.maps import Piece, Sink, Source, Tail
 from jdarknet.kernels.nests.tiles import Prefetcher, Strided, Tile, accumulate, best_tile
@@ -171,6 +171,9 @@ class TransformedWeights(Kernel):
         source, point_words = weights + start_of(task.index, panel.width, self.filters), self.channels * panel.pitch
         destination = packed + task.index * (len(matrix) ** 2 * point_words)
         for channel in loop(self.channels):
+            for point in loop(len(matrix) ** 2 if panel.width < panel.pitch else 0):
+                spare = destination + (point * point_words + channel * panel.pitch + panel.width)
+                fill(spare, panel.pitch - panel.width, 0, panel.lanes)
             for lane in starts(panel.width, panel.lanes):
                 corner = source + (channel * self.filters + lane)
                 taps = square(corner, self.window.taps, self.channels * self.filters, panel.lanes)
