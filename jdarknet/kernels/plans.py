@@ -18,7 +18,7 @@ from jdarknet.kernels.nests.direct import Direct
 from jdarknet.kernels.nests.direct_gradient import DepthwiseGradient, DirectGradient
 from jdarknet.kernels.nests.geometry import Axis
 from jdarknet.kernels.nests.links import Link
-from jdarknet.kernels.nests.maps import Source, Tail
+from jdarknet.kernels.nests.maps import Piece, Source, Tail
 from jdarknet.kernels.nests.narrow import Narrow
 from jdarknet.kernels.nests.pooling_gradient import Unpool
 from jdarknet.kernels.nests.sums import WeightGradient
@@ -99,6 +99,11 @@ def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays,
     maps = [x if len(x.pieces) == 1 and not x.source.is_enlarged else x.joined() for x in maps]
     kernel = Sweep(host, maps[0].array.shape, tuple(x.source.pieces[0] for x in maps), formula, summed)
     return calls.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=maps[0].after)[: len(formula.outputs)]
+
+
+def total(host: Host, x: jax.Array, stretches: int, width: int) -> jax.Array:
+    """The sum over the middle axis of x as [stretches, any, width], flat."""
+    return calls.run(Sweep(host, (x.size // width, width), (Piece(width, 0, width),), Formula(), True, stretches), x)[0]
 
 
 def _convolution(

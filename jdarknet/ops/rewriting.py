@@ -24,6 +24,7 @@ from jdarknet.ops.primitives import OPS, Op, Sliding
 from jdarknet.ops.sweeps import SWEEP
 
 _LEAST_SWEPT = 1 << 15  # values
+_LEAST_TERMS = 32
 
 
 def through_kernels(graph: Graph, host: Host) -> Graph:
@@ -34,6 +35,17 @@ def through_kernels(graph: Graph, host: Host) -> Graph:
 
 def op_of(equation: Equation | None) -> Op | None:
     return OPS[equation.name] if equation and equation.name in OPS and not equation.params["mapped"] else None
+
+
+def _long_sum(equation: Equation) -> tuple[int, int] | None:
+    """The sizes before and after the axes of a sum that XLA would round differently for each number of cores."""
+    if equation.name != "reduce_sum" or equation.operands[0].dtype != jnp.float32 or not equation.params["axes"]:
+        return None
+    shape, axes = equation.operands[0].shape, sorted(equation.params["axes"])
+    before, after = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    terms = math.prod(shape[axis] for axis in axes)
+    is_one_run = before * terms * after == math.prod(shape) > 0
+    return (before, after) if is_one_run and terms >= _LEAST_TERMS and (after > 1 or before == 1) else None
 
 
 class Rewriting:
@@ -95,6 +107,8 @@ class Rewriting:
             return self._run_op(equation, op, self.progress if op.looks_back() else self._after)
         if Threefry.can_do(equation):
             return calls.run(Threefry(self._host, equation.results[0].shape), jax.random.key_data(*operands))
+        if sizes := _long_sum(equation):
+            return [plans.total(self._host, jnp.asarray(*operands), *sizes).reshape(equation.results[0].shape)]
         if equation.name == REMAT:
             stretch = Rewriting(Graph.of(equation.params["jaxpr"]), self._host, self.progress)
             results, self.progress = stretch.run(operands), stretch.progress

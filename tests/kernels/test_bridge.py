@@ -54,18 +54,19 @@ def test_what_the_bridge_does_not_know_gets_the_plain_operation(change, has_kern
 
 TRAIN = """
 import hashlib, os, sys, time
-cores, threads = map(int, sys.argv[1:])
+cores, threads = map(int, sys.argv[1:3])
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 import jax, numpy as np, jdarknet as jd
 from jdarknet.kernels.bridge import calls
-from jdarknet.layers import Avgpool, Convolutional, Maxpool, Softmax
+from jdarknet.layers import Avgpool, Connected, Convolutional, Maxpool, Softmax
 calls.cores = lambda: threads
 block = dict(size=3, pad=True, batch_normalize=True, activation="leaky", filters=32)
 layers = [Convolutional(**block), Maxpool(stride=2), Convolutional(**block), Convolutional(**block, groups=32)]
-net = jd.Network(jd.Settings(width=48, height=48, channels=3, batch=4), [*layers, Avgpool(), Softmax()])
-run, x = jd.start_training(net, *jd.init(net, jax.random.key(0))), np.random.default_rng(0).random((4, 48, 48, 3), "f")
-for _ in range(30):
-    run, _ = jd.train_step(net, run, x, np.eye(32, dtype="f")[:4])
+layers += [Convolutional(filters=24, activation="leaky"), *[Avgpool()] * (sys.argv[3] == "mean"), Connected(output=32)]
+net = jd.Network(jd.Settings(width=48, height=48, channels=3, batch=16), [*layers, Softmax()])
+run, x = jd.start_training(net, *jd.init(net, jax.random.key(0))), np.random.default_rng(0).random((16, 48, 48, 3), "f")
+for _ in range(10):
+    run, _ = jd.train_step(net, run, x, np.eye(32, dtype="f")[:16])
 print(hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in jax.tree.leaves(run))).hexdigest())
 time.sleep(0.2)
 before = time.process_time()
@@ -75,9 +76,10 @@ print(time.process_time() - before)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to limit its own cores")
-def test_results_do_not_depend_on_the_cores_and_idle_threads_rest():
+@pytest.mark.parametrize("ending", ["mean", "flat"])
+def test_results_do_not_depend_on_the_cores_and_idle_threads_rest(ending):
     """The last has more helpers than processors to run them, as a busy machine does."""
-    runs = [python(TRAIN, cores, threads) for cores, threads in [(1, 1), (2, 2), (2, 7)]]
+    runs = [python(TRAIN, cores, threads, ending) for cores, threads in [(1, 1), (2, 2), (2, 7)]]
     assert len({digest for digest, _ in runs}) == 1
     assert max(float(idle) for _, idle in runs) < 0.1  # a spinning thread would use 0.5
 

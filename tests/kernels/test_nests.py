@@ -184,6 +184,11 @@ def shortcut(rng, lanes):
     return with_gradients(layers), [normal(rng, *shape) for shape in shapes]
 
 
+def sums(rng, lanes):
+    x, axes = a_map(rng, rng.choice([2, 3, 24, 70]), most=rng.choice([12, 120])), [(1, 2), (0, 1, 2), (0, 1, 2, 3)]
+    return lambda x: [x.sum(each) for each in axes], [x + 1]
+
+
 def random_bits(rng, lanes):
     shape = rng.choice([(3,), (5, 7), (3, 11000)])
     return lambda key: jax.random.bits(key, shape) >> 8, [np.uint32([rng.getrandbits(32), rng.getrandbits(32)])]
@@ -207,6 +212,7 @@ DRAWS = {
     any_chain: "Maxpool",
     views: "Unpool",
     shortcut: "Sweep",
+    sums: "Sweep",
     random_bits: "Threefry",
 }
 each_draw = pytest.mark.parametrize("draw", DRAWS, ids=lambda draw: draw.__name__)

@@ -28,6 +28,7 @@ class Sweep(Kernel):
     maps: tuple[Piece, ...]
     formula: Formula
     is_summed: bool
+    stretches: int = 1  # equal runs of positions, each with sums of its own
 
     @functools.cached_property
     def side_by_side(self) -> int:
@@ -35,7 +36,7 @@ class Sweep(Kernel):
         channels, lanes = self.shape[-1], self.host.lanes
         if channels >= 4 * lanes or any(piece.pitch != channels for piece in self.maps):
             return 1
-        return math.gcd(lanes // math.gcd(channels, lanes), math.prod(self.shape[:-1]))
+        return math.gcd(lanes // math.gcd(channels, lanes), math.prod(self.shape[:-1]) // self.stretches)
 
     @property
     def rows(self) -> int:
@@ -47,12 +48,13 @@ class Sweep(Kernel):
 
     @property
     def tasks(self) -> int:
-        return min(power_of_two(math.prod(self.shape) // _WORDS_A_TASK), _MOST_TASKS, self.rows)
+        words = math.prod(self.shape) // self.stretches
+        return self.stretches * min(power_of_two(words // _WORDS_A_TASK), _MOST_TASKS, self.rows // self.stretches)
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
         outputs = len(self.formula.outputs)
         if self.is_summed:
-            return [*[floats(self.shape[-1])] * outputs, floats(outputs, self.tasks, self.width)]
+            return [*[floats(self.stretches * self.shape[-1])] * outputs, floats(outputs, self.tasks, self.width)]
         return [floats(*self.shape)] * outputs
 
     def stages(self) -> Sequence[Stage]:
@@ -102,6 +104,9 @@ class Sweep(Kernel):
 
     def _add_tasks(self, task: Task, *pointers: Pointer) -> None:
         *sums, partial = pointers[self.formula.inputs :]
-        channels, lanes, rows = self.shape[-1], self.host.lanes, self.tasks * self.side_by_side
+        channels, lanes = self.shape[-1], self.host.lanes
+        rows, vectors = self.tasks // self.stretches * self.side_by_side, (0, how_many(channels, lanes))
         for output, total in enumerate(sums):
-            add_rows(total, partial + output * rows * channels, rows, channels, lanes, (0, how_many(channels, lanes)))
+            for stretch in loop(self.stretches):
+                terms = partial + (output * self.stretches + stretch) * (rows * channels)
+                add_rows(total + stretch * channels, terms, rows, channels, lanes, vectors)
