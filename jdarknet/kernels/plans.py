@@ -42,7 +42,7 @@ class Map(NamedTuple):
 
     array: jax.Array
     source: Source
-    pieces: Arrays
+    operands: Arrays  # of the source
     after: Arrays = ()  # what its reader waits for. XLA starts a call as soon as it can, whatever memory that takes
 
     def joined(self) -> "Map":
@@ -81,24 +81,24 @@ def weight_gradient(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis
     if isinstance(link, Depthwise):
         kernel = DepthwiseGradient(host, x.source, link)
     elif _winograd(x.source, link) and (rows.stride == 1 or link.channels * link.filters > _FEW_WEIGHTS):
-        x = x if len(x.pieces) == 1 else x.joined()
+        x = x if len(x.source.pieces) == 1 else x.joined()
         tiling = Tiling(x.source.batch, rows, columns, max(tile_sides(rows, columns)))
         kernel = WinogradGradient(host, x.source, tiling, link.filters)
     else:
         source, (link,) = _in_long_rows(x.source, [link])
         kernel = DirectGradient(host, source, link)
-    return calls.run(kernel, *x.pieces, dy, after=x.after)[0]
+    return calls.run(kernel, *x.operands, dy, after=x.after)[0]
 
 
 def unpool(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
     x = x.joined() if x.source.is_enlarged else x
-    return calls.run(Unpool(host, x.source, rows, columns), *x.pieces, dy)[0]
+    return calls.run(Unpool(host, x.source, rows, columns), *x.operands, dy)[0]
 
 
 def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays, summed: bool) -> Arrays:
-    maps = [x if len(x.pieces) == 1 and not x.source.is_enlarged else x.joined() for x in maps]
+    maps = [x if x.source.is_in_place else x.joined() for x in maps]
     kernel = Sweep(host, maps[0].array.shape, tuple(x.source.pieces[0] for x in maps), formula, summed)
-    return calls.run(kernel, *(x.pieces[0] for x in maps), *by_channel, after=maps[0].after)[: len(formula.outputs)]
+    return calls.run(kernel, *(x.operands[0] for x in maps), *by_channel, after=maps[0].after)[: len(formula.outputs)]
 
 
 def total(host: Host, x: jax.Array, stretches: int, width: int) -> jax.Array:
@@ -133,7 +133,7 @@ def _packed(host: Host, x: Map, layer: Layer, packer: Kernel | None) -> Arrays:
     """Its weights as a kernel takes them. Those that change are packed only when their turn comes."""
     if layer.weights is None:
         return []
-    weights, after = layer.weights, [] if layer.is_fixed else [x.pieces[0], *x.after]
+    weights, after = layer.weights, [] if layer.is_fixed else [x.operands[0], *x.after]
     if layer.kind == "transposed conv":
         (weights,) = calls.run(Transposition(host, weights.shape, layer.groups), weights, after=after)
     return calls.run(packer, weights, after=after) if packer else [weights]
@@ -161,7 +161,7 @@ def _by_winograd(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array
     if kernel is None:
         return None
     weights = _packed(host, x, layer, kernel.packer())
-    return calls.run(kernel, *x.pieces, *weights, *layer.operands, after=x.after)[0], 1 + is_pooled
+    return calls.run(kernel, *x.operands, *weights, *layer.operands, after=x.after)[0], 1 + is_pooled
 
 
 def _halves(layer: Layer) -> bool:
@@ -181,7 +181,7 @@ def _by_chain(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array, i
     ends.append(len(links) - 1)
     shape = Chain(host, x.source, tuple(links)).results()[0].shape
     source, links = _in_long_rows(x.source, links)
-    links, operands = [Narrow.in_place_of(link) for link in links], list(x.pieces)
+    links, operands = [Narrow.in_place_of(link) for link in links], list(x.operands)
     for layer, end in zip(layers, ends):
         operands += *_packed(host, x, layer, links[end].packer()), *layer.operands
     return calls.run(Chain(host, source, tuple(links)), *operands, after=x.after)[0].reshape(shape), len(ends)

@@ -42,12 +42,19 @@ def _centred(x: Array, centre: Array) -> Array:
     return x.astype(centre.dtype) - centre
 
 
+def _middle_column(x: Array) -> Array:
+    """As a slice of the last axis, which a kernel reads where it lies."""
+    batch, height, width, channels = x.shape
+    start = width // 2 * channels
+    return x.reshape(batch, height, 1, width * channels)[..., start : start + channels]
+
+
 def _moments(x: Array, dtype: Any) -> tuple[Array, Array]:
     """The mean and the variance in one pass, about a guess at the mean so that the squares do not cancel.
 
-    The guess is the mean of the middle row of every map, which cannot be more than √H deviations away.
+    The guess is the mean of the middle column of every map, which cannot be more than √W deviations away.
     """
-    sample, count = x[:, x.shape[1] // 2] if x.ndim == 4 else x, x.size // x.shape[-1]
+    sample, count = _middle_column(x) if x.ndim == 4 else x, x.size // x.shape[-1]
     guess = sweep(lambda x: [x.astype(dtype)], [sample], [], summed=True)[0] / (sample.size // x.shape[-1])
     offsets, squares = sweep(lambda x, guess: [_centred(x, guess), _centred(x, guess) ** 2], [x], [guess], summed=True)
     return guess + offsets / count, jnp.maximum(squares - offsets * offsets / count, 0) / max(count - 1, 1)

@@ -5,6 +5,7 @@ follow it, and runs in one chain with the next, if that is its only reader. The 
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 
 from jdarknet.kernels import plans
 from jdarknet.kernels.bridge import calls
+from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.graphs.jaxprs import REMAT, Equation, Graph, Node, Values
 from jdarknet.kernels.graphs.tails import Found, Tails
 from jdarknet.kernels.graphs.views import Views
@@ -37,6 +39,13 @@ def op_of(equation: Equation | None) -> Op | None:
     return OPS[equation.name] if equation and equation.name in OPS and not equation.params["mapped"] else None
 
 
+def _short_sweeps(graph: Graph) -> dict[Node, Formula]:
+    """The maps, such as batch norm's output, that cost a kernel less to compute as it reads than to have stored."""
+    specs = {each.results[0]: each.params["spec"] for each in graph.equations if op_of(each) is SWEEP}
+    simple = {node: spec.formula for node, spec in specs.items() if spec.maps == 1 and len(node.shape) == 4}
+    return {node: formula for node, formula in simple.items() if len(formula.outputs) == 1 and not formula.is_long}
+
+
 def _long_sum(equation: Equation) -> tuple[int, int] | None:
     """The sizes before and after the axes of a sum that XLA would round differently for each number of cores."""
     if equation.name != "reduce_sum" or equation.operands[0].dtype != jnp.float32 or not equation.params["axes"]:
@@ -53,7 +62,7 @@ class Rewriting:
 
     def __init__(self, graph: Graph, host: Host, after: Sequence[Array] = ()) -> None:
         self._graph, self._host, self._values, self._tails = graph, host, Values(), Tails(graph)
-        self._views, self._fixed = Views(self._tails.writers), graph.fixed()
+        self._views, self._fixed = Views(self._tails.writers, _short_sweeps(graph)), graph.fixed()
         self._waiting: dict[Node, Callable[[], Array]] = {}  # by the result
         self._after = after
         self.progress = after  # the latest chain's result: what a kernel waits for, if it must not run early
@@ -94,12 +103,13 @@ class Rewriting:
                 return chain
             equation = reader
 
-    def _map(self, node: Node) -> plans.Map:
+    def _map(self, node: Node, value_of: Callable[[Node], Array] | None = None) -> plans.Map:
         whole = plans.Map.whole(self._values[node])._replace(after=self._after)
         if len(node.shape) != 4:
             return whole
-        pieces, nodes = zip(*self._views[node])
-        return whole._replace(source=Source(*node.shape[:3], pieces), pieces=[self._values[each] for each in nodes])
+        pieces, inputs = zip(*self._views[node])
+        operands = list(map(value_of or self._values.__getitem__, itertools.chain(*inputs)))
+        return whole._replace(source=Source(*node.shape[:3], pieces), operands=operands)
 
     def _run_alone(self, equation: Equation) -> Sequence[Array]:
         operands = [self._values[node] for node in equation.operands]
@@ -120,15 +130,14 @@ class Rewriting:
         spec, count = equation.params["spec"], op.maps(equation.params["spec"])
         first, *maps = map(self._map, equation.operands[:count])
         if op.looks_back():
-            pieces = [self._made_again(node, maps[0].pieces) for _, node in self._views[equation.operands[0]]]
-            first = first._replace(pieces=pieces)
+            first = self._map(equation.operands[0], lambda node: self._made_again(node, maps[0].operands))
         others = [self._values[node] for node in equation.operands[count:]]
         return op.kernel(self._host, first._replace(after=after), *maps, *others, spec=spec)
 
     def _made_again(self, node: Node, after: Sequence[Array]) -> Array:
         """Batch norm's input is kept for the backward pass anyway. Sweeping it again saves keeping its output too."""
         equation = self._tails.writers.get(node)
-        if equation is None or op_of(equation) is not SWEEP:
+        if equation is None or op_of(equation) is not SWEEP or len(node.shape) != 4:
             return self._values[node]
         return self._run_op(equation, SWEEP, after)[equation.results.index(node)]
 

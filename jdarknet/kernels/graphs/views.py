@@ -1,25 +1,28 @@
-"""Finding the pieces of a map that a graph makes only by moving values: concatenating, slicing and upsampling."""
+"""Finding the pieces of a map that a graph makes by concatenating, slicing, upsampling, or a short formula."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.graphs.jaxprs import Equation, Node
 from jdarknet.kernels.nests.maps import Piece
 
 _MOST_PIECES = 4  # each adds to a kernel's code
 
-View = list[tuple[Piece, Node]]
+View = list[tuple[Piece, Sequence[Node]]]  # each piece, with the inputs of its formula
 
 
 class Views(dict[Node, View]):
-    """The view of each map that is asked for."""
+    """The view of each map that is asked for. `formulas` has those that are a formula of their writer's operands."""
 
-    def __init__(self, writers: Mapping[Node, Equation]) -> None:
-        self._writers = writers
+    def __init__(self, writers: Mapping[Node, Equation], formulas: Mapping[Node, Formula]) -> None:
+        self._writers, self._formulas = writers, formulas
 
     def __missing__(self, node: Node) -> View:
+        whole = Piece(node.shape[-1], 0, node.shape[-1])
         view = self._moved(node, self._writers[node]) if node in self._writers and len(node.shape) == 4 else None
-        channels = node.shape[-1]
-        self[node] = view if view and len(view) <= _MOST_PIECES else [(Piece(channels, 0, channels), node)]
+        if node in self._formulas:
+            view = [(whole._replace(formula=self._formulas[node]), self._writers[node].operands)]
+        self[node] = view if view and len(view) <= _MOST_PIECES else [(whole, [node])]
         return self[node]
 
     def _moved(self, node: Node, equation: Equation) -> View | None:
@@ -43,14 +46,14 @@ class Views(dict[Node, View]):
         shapes = (batch, height, n, width, n, channels), (batch, height * n, width * n, channels)
         if (spread.results[0].shape, node.shape) != shapes:
             return None
-        return [(piece._replace(repeat=piece.repeat * n), array) for piece, array in self[spread.operands[0]]]
+        return [(piece._replace(repeat=piece.repeat * n), nodes) for piece, nodes in self[spread.operands[0]]]
 
 
 def _channels(view: View, start: int, count: int) -> View:
     kept = []
-    for piece, node in view:
+    for piece, nodes in view:
         first, end = max(start, 0), min(start + count, piece.channels)
         if first < end:
-            kept.append((piece._replace(start=piece.start + first, channels=end - first), node))
+            kept.append((piece._replace(start=piece.start + first, channels=end - first), nodes))
         start -= piece.channels
     return kept

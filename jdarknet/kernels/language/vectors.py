@@ -103,10 +103,14 @@ class Words(_Bits):
     element = suffix = "i32"
 
     @classmethod
+    def repeated(cls, value: Index, lanes: int) -> Self:
+        return cls.of(cls.type_of(2), f"bitcast {integer(value)} to {cls.type_of(2)}").shuffled([0] * lanes)
+
+    @classmethod
     def counting(cls, start: Index, lanes: int) -> Self:
         """start, start + 1, and so on."""
-        first = cls.of(cls.type_of(2), f"bitcast {integer(start)} to {cls.type_of(2)}").shuffled([0] * lanes)
-        return first + cls(cls.type_of(lanes), f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>")
+        steps = cls(cls.type_of(lanes), f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>")
+        return cls.repeated(start, lanes) + steps
 
     def __add__(self, other: Self | int) -> Self:
         return self._with("add", other)

@@ -66,7 +66,7 @@ def band_of(task: Task, rows: Range, most_rows: int, link: Link) -> tuple[Band, 
 
 
 def needs_copy(source: Source, link: Link) -> bool:
-    if link.rows.is_padded or link.columns.is_padded or len(source.pieces) > 1 or source.is_enlarged:
+    if link.rows.is_padded or link.columns.is_padded or not source.is_in_place:
         return True
     return link.pitch != link.channels or (not source.is_whole and link.columns.taps > 1)
 
@@ -86,6 +86,6 @@ def read_band(
     def load() -> None:
         band.pad(*held, link.rows, link.columns, link.padding, link.host.lanes)
         for row in loop(*on_map(*held, link.rows)):
-            source.copy_to(band, arrays, image, row)
+            source.copy_to(band, arrays, image, row, link.host.lanes)
 
     return band._replace(upcoming=upcoming), load

@@ -1,14 +1,14 @@
-"""Reading maps, which are NHWC, and writing them through a formula."""
+"""Reading and writing maps, which are NHWC, through a formula."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.kernel import Task
 from jdarknet.kernels.language.scalars import Index, Int, Pointer, clamp, copy, loop, on_stack, when
 from jdarknet.kernels.language.vectors import Floats, fill
-from jdarknet.kernels.nests.geometry import Axis
+from jdarknet.kernels.nests.geometry import Axis, starts
 
 _FAR_WORDS = 1 << 18
 
@@ -20,10 +20,42 @@ class Piece(NamedTuple):
     start: int
     channels: int
     repeat: int = 1
+    formula: Formula = Formula()  # done to each value as it is read. Its later inputs have one value for each channel
+
+    @property
+    def is_computed(self) -> bool:
+        return self.formula != Formula()
+
+
+class Stored(NamedTuple):
+    """A piece, and the operands that hold it."""
+
+    piece: Piece
+    place: int  # of its first channel, in the map
+    array: Pointer
+    by_channel: Sequence[Pointer]
+
+    def narrowed(self, first: Index, channels: int) -> "Stored":
+        by_channel = [values + first for values in self.by_channel]
+        return Stored(self.piece._replace(channels=channels), 0, self.array + first, by_channel)
+
+    def reader(self, channel: Index, lanes: int, count: int | None = None) -> Callable[[Pointer], Floats]:
+        """The function that gives one vector of channels of a position."""
+        constants = [Floats.load(values + (self.piece.start + channel), lanes, count) for values in self.by_channel]
+        return lambda position: self.piece.formula(Floats.load(position + channel, lanes, count), *constants)[0]
+
+    def copy(self, to: Pointer, position: Pointer, lanes: int) -> None:
+        channels = self.piece.channels
+        if not self.piece.is_computed:
+            copy(to, position, channels)
+            return
+        count = min(channels, lanes)
+        for channel in starts(channels, lanes):
+            self.reader(channel, lanes, count)(position).store(to + channel, count)
 
 
 class Source(NamedTuple):
-    """A map that is the concatenation of pieces, which a kernel reads where they lie. Each is an operand."""
+    """A map that is the concatenation of pieces, which a kernel reads where they lie."""
 
     batch: int
     height: int
@@ -47,12 +79,23 @@ class Source(NamedTuple):
     def is_enlarged(self) -> bool:
         return any(piece.repeat > 1 for piece in self.pieces)
 
-    def placed(self) -> Iterator[tuple[Piece, int]]:
-        """Each piece, with its first channel in the map."""
-        channel = 0
+    @property
+    def is_in_place(self) -> bool:
+        """Whether its values lie in one array, just as they are."""
+        return len(self.pieces) == 1 and not (self.is_enlarged or self.pieces[0].is_computed)
+
+    @property
+    def operands(self) -> int:
+        """How many of a kernel's it takes: for each piece, the inputs of its formula."""
+        return sum(piece.formula.inputs for piece in self.pieces)
+
+    def stored(self, operands: Sequence[Pointer]) -> list[Stored]:
+        pieces, place, remaining = [], 0, iter(operands)
         for piece in self.pieces:
-            yield piece, channel
-            channel += piece.channels
+            array, *by_channel = (next(remaining) for _ in range(piece.formula.inputs))
+            pieces.append(Stored(piece, place, array, by_channel))
+            place += piece.channels
+        return pieces
 
     @property
     def is_large(self) -> bool:
@@ -68,14 +111,15 @@ class Source(NamedTuple):
         (piece,) = self.pieces
         return Band(array + self.row_offset(piece, image, 0), self.width * piece.pitch, piece.pitch)
 
-    def copy_to(self, band: "Band", arrays: Sequence[Pointer], image: Index, row: Index) -> None:
+    def copy_to(self, band: "Band", operands: Sequence[Pointer], image: Index, row: Index, lanes: int) -> None:
         if self.is_whole and band.pitch == self.channels:
-            copy(band.at(row), self.in_place(arrays[0], image).at(row), self.width * self.channels)
+            copy(band.at(row), self.in_place(operands[0], image).at(row), self.width * self.channels)
             return
-        for array, (piece, channel) in zip(arrays, self.placed()):
-            line = array + self.row_offset(piece, image, row)
+        for stored in self.stored(operands):
+            piece = stored.piece
+            line = stored.array + self.row_offset(piece, image, row)
             for column in loop(self.width):
-                copy(band.at(row, column) + channel, line + column // piece.repeat * piece.pitch, piece.channels)
+                stored.copy(band.at(row, column) + stored.place, line + column // piece.repeat * piece.pitch, lanes)
 
 
 class Upcoming(NamedTuple):

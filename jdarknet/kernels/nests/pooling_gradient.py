@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 
@@ -48,12 +48,13 @@ class Unpool(Kernel):
             top, bottom = self._first_seen(row), self._first_seen(row + 1)
             fill(dx.at(top), (bottom - top) * dx.row_pitch, 0, lanes)
             for column in loop(self.columns.outputs):
-                for array, (piece, start) in zip(arrays, source.placed()):
-                    x = source._replace(pieces=(piece,)).in_place(array, image)
-                    for channel, count in _vectors(piece.channels, lanes):
-                        cotangent = Floats.load(g.at(row, column) + (start + channel), lanes, count)
-                        bands = x._replace(origin=x.origin + channel), dx._replace(origin=dx.origin + (start + channel))
-                        self._route(*bands, row, column, cotangent, count)
+                for stored in source.stored(arrays):
+                    x = source._replace(pieces=(stored.piece,)).in_place(stored.array, image)
+                    for channel, count in _vectors(stored.piece.channels, lanes):
+                        winner = self._winner(x, stored.reader(channel, lanes, count), row, column)
+                        cotangent = Floats.load(g.at(row, column) + (stored.place + channel), lanes, count)
+                        own = dx._replace(origin=dx.origin + (stored.place + channel))
+                        self._route(cotangent, winner, own, row, column, count)
 
     def _first_seen(self, row: Int) -> Int:
         """The first input row that no earlier row of outputs has cleared."""
@@ -73,18 +74,22 @@ class Unpool(Kernel):
 
         return ((line, place) for line in inputs(self.rows, row) for place in inputs(self.columns, column))
 
-    def _route(self, x: Band, dx: Band, row: Index, column: Index, cotangent: Floats, count: int) -> None:
-        zero = Words.full(cotangent.lanes, 0)
-        most, winner, tap = Variable(cotangent.lift(-math.inf)), Variable(zero), Variable(zero)
+    def _winner(self, x: Band, read: Callable[[Pointer], Floats], row: Index, column: Index) -> Words:
+        """The number of the first tap that holds the maximum."""
+        zero = Words.full(self.host.lanes, 0)
+        most, winner, tap = Variable(Floats.full(zero.lanes, -math.inf)), Variable(zero), Variable(zero)
         for position in self._window(row, column):
-            value = Floats.load(x.at(*position), zero.lanes, count)
+            value = read(x.at(*position))
             wins = value > most.value
             most.value, winner.value = select(wins, value, most.value), select(wins, tap.value, winner.value)
             tap.value += 1
-        tap.value = zero
+        return winner.value
+
+    def _route(self, cotangent: Floats, winner: Words, dx: Band, row: Index, column: Index, count: int) -> None:
+        tap = Variable(winner.lift(0))
         for position in self._window(row, column):
-            so_far = Floats.load(dx.at(*position), zero.lanes, count)
-            select(winner.value.equals(tap.value), so_far + cotangent, so_far).store(dx.at(*position), count)
+            so_far = Floats.load(dx.at(*position), winner.lanes, count)
+            select(winner.equals(tap.value), so_far + cotangent, so_far).store(dx.at(*position), count)
             tap.value += 1
 
 

@@ -1,16 +1,16 @@
 """Cutting maps into the tiles of a Winograd convolution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jdarknet.kernels.host import LINE
 from jdarknet.kernels.kernel import Task, how_many, rounded_up
-from jdarknet.kernels.language.scalars import Index, Pointer, integer, loop, select, when
-from jdarknet.kernels.language.vectors import Floats, fill
+from jdarknet.kernels.language.scalars import Bool, Index, Pointer, integer, loop, select, when
+from jdarknet.kernels.language.vectors import Floats, Words, fill
 from jdarknet.kernels.nests.geometry import Axis, starts
-from jdarknet.kernels.nests.maps import Piece, Source
+from jdarknet.kernels.nests.maps import Piece, Source, Stored
 from jdarknet.kernels.nests.transforms import Transforms, transform, transforms
 
 Corner = tuple[Index, Index, Index]  # image, row and column
@@ -44,48 +44,59 @@ class Tiling(NamedTuple):
         image, row, column = self.outputs(tile)
         return image, self.rows.inputs(row, row)[0], self.columns.inputs(column, column)[0]
 
-    def of_inputs(self, source: Source, piece: Piece, array: Pointer) -> "Squares":
+    def of_inputs(self, source: Source, stored: Stored) -> "Squares":
         advance = self.side * self.rows.stride // self.rows.spread
-        return Squares(source, piece, array, self.inputs, self.transforms.inputs, advance)
+        return Squares(source, stored, self.inputs, self.transforms.inputs, advance)
 
     def of_outputs(self, piece: Piece, array: Pointer) -> "Squares":
         source = Source.whole((self.batch, self.rows.outputs, self.columns.outputs, piece.pitch))
-        return Squares(source, piece, array, self.outputs, self.transforms.outputs.T, self.side)
+        return Squares(source, Stored(piece, 0, array, ()), self.outputs, self.transforms.outputs.T, self.side)
 
 
 class Squares(NamedTuple):
     """What each tile covers of some of a map's channels."""
 
     source: Source
-    piece: Piece
-    array: Pointer
+    stored: Stored
     corner: Callable[[Index], Corner]
     matrix: np.ndarray  # that takes a square to the points
     advance: int  # from one square to the next
 
     def transform(self, tile: Index, blank: Pointer, to: Pointer, pitch: int, lanes: int) -> None:
         """What lies off the map is read from `blank`."""
-        (image, top, left), piece, side = self.corner(tile), self.piece, self.matrix.shape[1]
-        columns = [integer(left + step) for step in range(side)]
-        offsets = [(column // piece.repeat * piece.pitch, column.is_within(self.source.width)) for column in columns]
+        (image, top, left), piece, side = self.corner(tile), self.stored.piece, self.matrix.shape[1]
+        rows, columns = ([integer(first + step) for step in range(side)] for first in (top, left))
+        has_rows = [row.is_within(self.source.height) for row in rows]
+        has_columns = [column.is_within(self.source.width) for column in columns]
+        offsets = [column // piece.repeat * piece.pitch for column in columns]
         places = []
-        for row in (integer(top + step) for step in range(side)):
-            line, has_row = self.array + self.source.row_offset(piece, image, row), row.is_within(self.source.height)
-            places.append([select(has_row & has_column, line + offset, blank) for offset, has_column in offsets])
+        for row, has_row in zip(rows, has_rows):
+            line = self.stored.array + self.source.row_offset(piece, image, row)
+            places.append([select(has_row & has, line + offset, blank) for offset, has in zip(offsets, has_columns)])
         for channel in starts(piece.channels, lanes):
-            rows = ([Floats.load(place + channel, lanes) for place in line] for line in places)
-            transform(self.matrix, rows, to + channel, pitch)
+            read = self.stored.reader(channel, lanes)
+            values: Iterator[list[Floats]] = (list(map(read, line)) for line in places)
+            if piece.is_computed:  # its formula has made something of the zeros
+                values = (_blanked(line, has_row, has_columns) for line, has_row in zip(values, has_rows))
+            transform(self.matrix, values, to + channel, pitch)
 
     def prefetch(self, tile: Index) -> None:
         """Asks for the part of a square that those above it and to its left do not cover."""
-        if self.piece.repeat > 1 or not self.source.is_large:
+        piece = self.stored.piece
+        if piece.repeat > 1 or not self.source.is_large:
             return
         (image, top, left), seen = self.corner(tile), self.matrix.shape[1] - self.advance
-        band = self.source._replace(pieces=(self.piece,)).in_place(self.array, image)
+        band = self.source._replace(pieces=(piece,)).in_place(self.stored.array, image)
         for index in loop(self.advance**2):
             position = band.at(top + seen + index // self.advance, left + seen + index % self.advance)
-            for line in range(0, self.piece.channels, LINE):
+            for line in range(0, piece.channels, LINE):
                 (position + line).prefetch()
+
+
+def _blanked(line: Sequence[Floats], has_row: Bool, has_columns: Sequence[Bool]) -> list[Floats]:
+    """Zeros for what is off the map. A choice between vectors would compile to a branch for each."""
+    row, *columns = (Words.repeated(select(has, integer(-1), integer(0)), line[0].lanes) for has in (has_row, *has_columns))
+    return [(value.as_words() & row & column).as_floats() for value, column in zip(line, columns)]
 
 
 class Points(NamedTuple):

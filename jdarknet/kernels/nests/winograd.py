@@ -85,8 +85,8 @@ class Winograd(Kernel):
         return [Stage(self.blocks * self.panels, self._body)]
 
     def _body(self, task: Task, *pointers: Pointer) -> None:
-        tiling, tile, points, pieces = self.tiling, self.tile, self.tiling.points, self.source.pieces
-        weights, *operands, result = pointers[len(pieces) :]
+        tiling, tile, points = self.tiling, self.tile, self.tiling.points
+        weights, *operands, result = pointers[self.source.operands :]
         panel, (first_group, end_group) = (
             task.index % self.panels,
             share(task.index // self.panels, self.blocks, self.groups),
@@ -95,15 +95,14 @@ class Winograd(Kernel):
         filter, most_tiles = start_of(panel, tile.width, self.filters), how_many(self.groups, self.blocks) * tile.rows
         inputs, products = (Points.of(task, points, most_tiles, width) for width in (self.source.channels, tile.pitch))
         blank = zeros(task, self.source.channels, tile.lanes)
-        read = [tiling.of_inputs(self.source, piece, array) for piece, array in zip(pieces, pointers)]
+        read = [tiling.of_inputs(self.source, stored) for stored in self.source.stored(pointers)]
         written = tiling.of_outputs(Piece(self.filters, 0, tile.width), result + filter)
 
         with when(task.begins_group(self.panels)):
-            for squares, (_, channel) in zip(read, self.source.placed()):
+            for squares in read:
                 for index in loop(end - first):
-                    squares.transform(
-                        first + index, blank, inputs.at(0, index) + channel, inputs.point_pitch, tile.lanes
-                    )
+                    place = inputs.at(0, index) + squares.stored.place
+                    squares.transform(first + index, blank, place, inputs.point_pitch, tile.lanes)
         for point in loop(points):
             # While the products are made, the next block's inputs come in, and the lines that this task will write.
             for index in loop(*share(panel * points + point, self.panels * points, end - first)):

@@ -62,8 +62,8 @@ class WinogradGradient(WeightGradient):
         (channels, filters), tiling, lanes = self.part_shape, self.tiling, self.host.lanes
         channel = start_of(part // how_many(self.filters, filters), channels, self.source.channels)
         filter = start_of(part % how_many(self.filters, filters), filters, self.filters)
-        x = tiling.of_inputs(self.source, self.source.pieces[0]._replace(channels=channels), arrays[0] + channel)
-        g = tiling.of_outputs(Piece(self.filters, 0, filters), arrays[1] + filter)
+        x = tiling.of_inputs(self.source, self.source.stored(arrays)[0].narrowed(channel, channels))
+        g = tiling.of_outputs(Piece(self.filters, 0, filters), arrays[-1] + filter)
         factors = [Points.of(task, tiling.points, self.most_tiles, size) for size in self.totals_shape]
         totals = Points.of(task, tiling.points, *self.totals_shape)
         blank = zeros(task, max(channels, self.tile.rows * totals.pitch), lanes)
