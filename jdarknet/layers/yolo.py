@@ -189,31 +189,33 @@ class Yolo(AnchorHead):
         else:
             object_delta = object_delta.at[last].set(wanted, mode="drop")
 
-        class_delta = self._class_delta(scores, slots, first, truths.classes, weights)
+        delta = jnp.where(np.arange(self.entries) == self.coords, object_delta[:, None], 0)
+        delta = self._with_classes(delta, y[slots, self.coords + 1 :], slots, first, truths.classes, weights)
+        positives = (delta[slots, self.coords + 1 :] > 0).sum(1)
         each = self._box_delta(y[slots], grid.take(slots), truths.boxes, (self._box_weight(scope) * weights)[:, None])
-        box_delta = (
-            jnp.zeros((count, self.coords)).at[slots if scope.dialect.yolo_accumulates else last].add(each, mode="drop")
-        )
-        box_delta /= jnp.where(self._averaged(object_delta), jnp.maximum((class_delta > 0).sum(1), 1), 1)[:, None]
-        return jnp.concatenate([box_delta, object_delta[:, None], class_delta], 1), miss, assignments
+        each /= jnp.where(self._averaged(object_delta[slots]), jnp.maximum(positives, 1), 1)[:, None]
+        moved = slots if scope.dialect.yolo_accumulates else last
+        return delta.at[moved, : self.coords].add(each, mode="drop"), miss, assignments
 
     def _averaged(self, object_delta: Array) -> Array:
         """The slots whose box δ is divided by their number of positive class δs."""
         return (object_delta != 0) & (self.iou_thresh < 1)
 
-    def _class_delta(self, scores: Array, slots: Array, first: Array, classes: Array, weights: Array) -> Array:
-        """The first truth in a slot sets every class; a later one sets only its own."""
-        own, own_score = jax.nn.one_hot(classes, self.classes), scores[slots, classes]
-        eps, count = self.label_smooth_eps, len(scores)
+    def _with_classes(
+        self, delta: Array, scores: Array, slots: Array, first: Array, classes: Array, weights: Array
+    ) -> Array:
+        """Adds the assignments' class δs. The first truth in a slot sets every class; a later one sets only its own."""
+        own, own_score = jax.nn.one_hot(classes, self.classes), scores[jnp.arange(len(scores)), classes]
+        eps, count, start = self.label_smooth_eps, len(delta), self.coords + 1
         if self.focal_loss:
-            opening = (own - scores[slots]) * focal_weight(own_score)[:, None]
+            opening = (own - scores) * focal_weight(own_score)[:, None]
         else:
-            opening = own * (1 - eps) + eps / 2 - scores[slots]
+            opening = own * (1 - eps) + eps / 2 - scores
             if self.counters_per_class:
                 opening *= jnp.where(own > 0, (weights * self.cls_normalizer)[:, None], 1)
-        delta = jnp.zeros_like(scores).at[first].set(opening, mode="drop")
+        delta = delta.at[first, start:].set(opening, mode="drop")
         later = jnp.where(first < count, count, slots)
-        return delta.at[later, classes].set((1 - eps / 2 - own_score) * weights, mode="drop")
+        return delta.at[later, start + classes].set((1 - eps / 2 - own_score) * weights, mode="drop")
 
     def _errors(self, y: Array, grid: Grid, truth: Array) -> Array:
         offsets, factors = grid.encode(truth)
