@@ -152,3 +152,22 @@ print((psutil.Process().memory_info().rss - before) >> 20)
 @pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
 def test_malloc_changes_only_when_asked():
     assert int(python(FREE, "leave")[0]) < 50 < 200 < int(python(FREE, "keep")[0])
+
+
+GAPS = """
+import numpy as np, psutil, jdarknet as jd
+convolve = lambda side: jd.ops.conv(np.ones((1, side, side, 2), "f"), np.ones((3, 3, 2, 1), "f")).block_until_ready()
+convolve(3)
+pins = [np.ones(1 << 13) for _ in range(4000)][::100]  # 250 MB of gaps, such as a compiler leaves
+for side in 3, 4:
+    before = psutil.Process().memory_info().rss
+    convolve(side)
+    print((before - psutil.Process().memory_info().rss) >> 20)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
+def test_free_memory_is_released_only_after_a_compilation():
+    known_shape, new_shape = map(int, python(GAPS))
+    assert known_shape < 20
+    assert new_shape > 200

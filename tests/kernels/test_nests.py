@@ -172,6 +172,29 @@ def views(rng, lanes):
     return with_gradients(layers), [normal(rng, *shape) for shape in shapes]
 
 
+def normalized_views(rng, lanes):
+    """Batch norm's output, which each kind of kernel computes as it reads. The bias shows up in any wrong padding."""
+    channels, start = rng.choice([(37, 2), (64, 32), (150, 7)])
+    narrow, activation = rng.choice([3, 8, 20]), rng.choice(["linear", "leaky", "relu"])
+
+    def layers(x, small, scales, biases, wide, pointwise, spatial):
+        y = jd.ops.batch_norm(x, scales, biases, activation)[0]
+        z = jd.ops.batch_norm(small, scales[:narrow], biases[:narrow], activation)[0]
+        joined = jnp.concatenate([y[..., start:], jd.ops.upsample(z, 2)], 3)
+        results = (
+            jd.ops.conv(y[..., start:], wide, padding=1),
+            jd.ops.conv(joined, pointwise),
+            jd.ops.conv(z, spatial, padding=1, groups=narrow),
+            jd.ops.maxpool(jnp.concatenate([y, x], 3), pool, 2),
+        )
+        return jnp.concatenate([result.ravel() for result in results])
+
+    height, width, pool = rng.randint(8, 10), rng.randint(8, 10), rng.randint(2, 3)
+    maps = (2, 2 * height, 2 * width, channels), (2, height, width, narrow)
+    weights = (3, 3, channels - start, 32), (1, 1, channels - start + narrow, 9), (3, 3, 1, narrow)
+    return with_gradients(layers), [normal(rng, *shape) for shape in (*maps, [channels], [channels], *weights)]
+
+
 def shortcut(rng, lanes):
     """Elementwise work on a map that is read twice, and so can be no kernel's tail."""
     channels = rng.choice([17, 32])
@@ -211,6 +234,7 @@ DRAWS = {
     chain: "Depthwise",
     any_chain: "Maxpool",
     views: "Unpool",
+    normalized_views: "WinogradGradient",
     shortcut: "Sweep",
     sums: "Sweep",
     random_bits: "Threefry",
@@ -226,6 +250,13 @@ def test_kernels_match_the_plain_operations(draw, lanes, seed):
     function, arguments = draw(rng, lanes)
     tolerance = 0 if draw in (bits, random_bits) else 2e-5
     assert DRAWS[draw] in check(function, arguments, host_with(lanes, rng.choice([1 << 12, 1 << 15])), tolerance)
+
+
+def test_the_output_of_batch_norm_is_not_stored_for_kernels():
+    _, used = rewritten(*normalized_views(random.Random(1), 8), host_with(8))
+    sources = {type(kernel).__name__: kernel.source for kernel in used[::-1] if hasattr(kernel, "source")}
+    computing = {name for name, source in sources.items() if any(piece.is_computed for piece in source.pieces)}
+    assert computing == {"Chain", "Winograd", "Unpool", "DirectGradient", "DepthwiseGradient", "WinogradGradient"}
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

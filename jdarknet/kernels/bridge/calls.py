@@ -4,14 +4,13 @@ import ctypes
 import dataclasses
 import functools
 import hashlib
-import mmap
 import threading
 from collections.abc import Sequence
 
 import jax
 from jax import lax
 
-from jdarknet.kernels.bridge import abi, compiler
+from jdarknet.kernels.bridge import abi, compiler, pages
 from jdarknet.kernels.bridge.cache import cached_code
 from jdarknet.kernels.bridge.threads import LAUNCH, Job, Team
 from jdarknet.kernels.host import Host, cores, this_host
@@ -20,7 +19,6 @@ from jdarknet.kernels.language.scalars import Pointer, Value, call, function, in
 
 _MOST_THREADS = 64
 _LEAST_SCRATCH = 1 << 21  # words for each thread. Pages that no kernel touches cost nothing
-_HUGE_PAGE = 2 << 20
 _lock = threading.Lock()
 
 
@@ -28,6 +26,7 @@ def run(kernel: Kernel, *operands: jax.Array, after: Sequence[jax.Array] = ()) -
     """Calls a kernel in a program that is being traced for this process's CPU, once the arrays `after` are ready."""
     with _lock:
         name = _registered(kernel, len(operands))
+    pages.has_compiled.value = 1
     return varying_alike(jax.ffi.ffi_call(name, list(kernel.results()))(*operands, *after), operands)
 
 
@@ -105,7 +104,7 @@ def _reserve(size: int) -> None:
 def handler(program: Program, operands: int, results: Sequence[jax.ShapeDtypeStruct], scratch_size: int) -> str:
     """The function @NAME, which XLA calls: first to ask for its version, and then to run it."""
     scratch = f"jdarknet_scratch_{scratch_size}"
-    module = [LAUNCH, "declare i32 @madvise(i64, i64, i32)", f"@{scratch} = external global float"]
+    module = [LAUNCH, pages.DECLARATIONS, f"@{scratch} = external global float"]
     with function(module, "NAME", "ptr", result="ptr") as (frame,):
         extension = _field(frame, "XLA_FFI_CallFrame.extension_start")
         is_call = extension.address().equals(0)
@@ -120,20 +119,14 @@ def handler(program: Program, operands: int, results: Sequence[jax.ShapeDtypeStr
             arrays = on_stack(f"[{len(places)} x ptr]")
             for index, place in enumerate(places):
                 arrays.byte(8 * index).store(_field(place.load_pointer(), "XLA_FFI_Buffer.data"))
+            pages.release_after_compiling()
             for index, result in enumerate(results, operands):
-                _ask_for_huge_pages(arrays.byte(8 * index).load_pointer(), 4 * result.size)
+                pages.ask_for_huge_pages(arrays.byte(8 * index).load_pointer(), 4 * result.size)
             for number, stage in enumerate(program.stages):
                 backwards, size = integer(int(stage.backwards)), integer(scratch_size)
                 job = Job(symbol(f"NAME{number}"), arrays, backwards, symbol(scratch), size)
                 call(symbol("jdarknet_launch"), frame, stage.tasks, *job)
     return "\n".join(module)
-
-
-def _ask_for_huge_pages(array: Pointer, size: int) -> None:
-    """XLA allocates its memory anew for each call, and faults on small pages can take longer than the arithmetic."""
-    if hasattr(mmap, "MADV_HUGEPAGE") and size >= _HUGE_PAGE // 8:
-        first, last = (address // _HUGE_PAGE * _HUGE_PAGE for address in (array.address(), array.address() + size))
-        Value.of("i32", f"call i32 @madvise({first}, {last - first + _HUGE_PAGE}, i32 {mmap.MADV_HUGEPAGE})")
 
 
 def _field(structure: Pointer, name: str) -> Pointer:

@@ -95,7 +95,9 @@ class Squares(NamedTuple):
 
 def _blanked(line: Sequence[Floats], has_row: Bool, has_columns: Sequence[Bool]) -> list[Floats]:
     """Zeros for what is off the map. A choice between vectors would compile to a branch for each."""
-    row, *columns = (Words.repeated(select(has, integer(-1), integer(0)), line[0].lanes) for has in (has_row, *has_columns))
+    row, *columns = (
+        Words.repeated(select(has, integer(-1), integer(0)), line[0].lanes) for has in (has_row, *has_columns)
+    )
     return [(value.as_words() & row & column).as_floats() for value, column in zip(line, columns)]
 
 
