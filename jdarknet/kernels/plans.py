@@ -81,7 +81,7 @@ def weight_gradient(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis
     if isinstance(link, Depthwise):
         kernel = DepthwiseGradient(host, x.source, link)
     elif _winograd(x.source, link) and (rows.stride == 1 or link.channels * link.filters > _FEW_WEIGHTS):
-        x = x if len(x.source.pieces) == 1 else x.joined()
+        x = _for_rereading(host, x) if len(x.source.pieces) == 1 else x.joined()
         tiling = Tiling(x.source.batch, rows, columns, max(tile_sides(rows, columns)))
         kernel = WinogradGradient(host, x.source, tiling, link.filters)
     else:
@@ -91,7 +91,7 @@ def weight_gradient(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis
 
 
 def unpool(host: Host, x: Map, dy: jax.Array, rows: Axis, columns: Axis) -> jax.Array:
-    x = x.joined() if x.source.is_enlarged else x
+    x = x.joined() if x.source.is_enlarged else _for_rereading(host, x)
     return calls.run(Unpool(host, x.source, rows, columns), *x.operands, dy)[0]
 
 
@@ -104,6 +104,22 @@ def sweep(host: Host, formula: Formula, maps: Sequence[Map], by_channel: Arrays,
 def total(host: Host, x: jax.Array, stretches: int, width: int) -> jax.Array:
     """The sum over the middle axis of x as [stretches, any, width], flat."""
     return calls.run(Sweep(host, (x.size // width, width), (Piece(width, 0, width),), Formula(), True, stretches), x)[0]
+
+
+def _for_rereading(host: Host, x: Map) -> Map:
+    """With its long formulas done by sweeps, for a kernel that reads a value more than once.
+
+    Each sweep waits for what the kernel does, so the backward pass makes its own, and none is kept in between.
+    """
+    pieces, operands = [], list[jax.Array]()
+    for piece, arrays in x.source.by_piece(x.operands):
+        if piece.formula.is_long:
+            whole = Map.whole(arrays[0])._replace(after=x.after)
+            arrays = list(sweep(host, piece.formula, [whole], arrays[1:], summed=False))
+            piece = piece._replace(formula=Formula())
+        pieces.append(piece)
+        operands += arrays
+    return x._replace(source=x.source._replace(pieces=tuple(pieces)), operands=operands)
 
 
 def _convolution(
@@ -160,6 +176,8 @@ def _by_winograd(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array
     kernel = _winograd(x.source, _links(host, layer, x.source.channels)[0], 1 + is_pooled, layer.is_fixed)
     if kernel is None:
         return None
+    x = _for_rereading(host, x)
+    kernel = dataclasses.replace(kernel, source=x.source)
     weights = _packed(host, x, layer, kernel.packer())
     return calls.run(kernel, *x.operands, *weights, *layer.operands, after=x.after)[0], 1 + is_pooled
 

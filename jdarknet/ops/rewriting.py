@@ -39,11 +39,10 @@ def op_of(equation: Equation | None) -> Op | None:
     return OPS[equation.name] if equation and equation.name in OPS and not equation.params["mapped"] else None
 
 
-def _short_sweeps(graph: Graph) -> dict[Node, Formula]:
-    """The maps, such as batch norm's output, that cost a kernel less to compute as it reads than to have stored."""
-    specs = {each.results[0]: each.params["spec"] for each in graph.equations if op_of(each) is SWEEP}
-    simple = {node: spec.formula for node, spec in specs.items() if spec.maps == 1 and len(node.shape) == 4}
-    return {node: formula for node, formula in simple.items() if len(formula.outputs) == 1 and not formula.is_long}
+def _formulas(graph: Graph) -> dict[Node, Formula]:
+    """The maps, such as batch norm's output, that a kernel can compute from one other as it reads."""
+    sweeps = ((each.results, each.params["spec"]) for each in graph.equations if op_of(each) is SWEEP)
+    return {y: spec.formula for (y, *others), spec in sweeps if spec.maps == 1 and len(y.shape) == 4 and not others}
 
 
 def _long_sum(equation: Equation) -> tuple[int, int] | None:
@@ -62,7 +61,7 @@ class Rewriting:
 
     def __init__(self, graph: Graph, host: Host, after: Sequence[Array] = ()) -> None:
         self._graph, self._host, self._values, self._tails = graph, host, Values(), Tails(graph)
-        self._views, self._fixed = Views(self._tails.writers, _short_sweeps(graph)), graph.fixed()
+        self._views, self._fixed = Views(self._tails.writers, _formulas(graph)), graph.fixed()
         self._waiting: dict[Node, Callable[[], Array]] = {}  # by the result
         self._after = after
         self.progress = after  # the latest chain's result: what a kernel waits for, if it must not run early
@@ -103,18 +102,18 @@ class Rewriting:
                 return chain
             equation = reader
 
-    def _map(self, node: Node, value_of: Callable[[Node], Array] | None = None) -> plans.Map:
+    def _map(self, node: Node) -> plans.Map:
         whole = plans.Map.whole(self._values[node])._replace(after=self._after)
         if len(node.shape) != 4:
             return whole
         pieces, inputs = zip(*self._views[node])
-        operands = list(map(value_of or self._values.__getitem__, itertools.chain(*inputs)))
+        operands = [self._values[each] for each in itertools.chain(*inputs)]
         return whole._replace(source=Source(*node.shape[:3], pieces), operands=operands)
 
     def _run_alone(self, equation: Equation) -> Sequence[Array]:
         operands = [self._values[node] for node in equation.operands]
         if op := op_of(equation):
-            return self._run_op(equation, op, self.progress if op.looks_back() else self._after)
+            return self._run_op(equation, op)
         if Threefry.can_do(equation):
             return calls.run(Threefry(self._host, equation.results[0].shape), jax.random.key_data(*operands))
         if sizes := _long_sum(equation):
@@ -125,21 +124,13 @@ class Rewriting:
             return results
         return equation.bind(*operands)
 
-    def _run_op(self, equation: Equation, op: Op, after: Sequence[Array]) -> Sequence[Array]:
+    def _run_op(self, equation: Equation, op: Op) -> Sequence[Array]:
         """A weight gradient waits for the kernel that last reads those weights, so they can be updated in place."""
         spec, count = equation.params["spec"], op.maps(equation.params["spec"])
         first, *maps = map(self._map, equation.operands[:count])
-        if op.looks_back():
-            first = self._map(equation.operands[0], lambda node: self._made_again(node, maps[0].operands))
         others = [self._values[node] for node in equation.operands[count:]]
+        after = self.progress if op.looks_back() else self._after
         return op.kernel(self._host, first._replace(after=after), *maps, *others, spec=spec)
-
-    def _made_again(self, node: Node, after: Sequence[Array]) -> Array:
-        """Batch norm's input is kept for the backward pass anyway. Sweeping it again saves keeping its output too."""
-        equation = self._tails.writers.get(node)
-        if equation is None or op_of(equation) is not SWEEP or len(node.shape) != 4:
-            return self._values[node]
-        return self._run_op(equation, SWEEP, after)[equation.results.index(node)]
 
     def _run_chain(self, chain: Sequence[tuple[Equation, Found]]) -> Array:
         layers = []

@@ -19,6 +19,7 @@ FUNCTIONS = {
     "sqrt": lambda xp, x: xp.sqrt(x),
     "sign": lambda xp, x: xp.sign(x) * abs(xp.floor(x)),
     "powers": lambda xp, x: xp.square(xp.clip(x, -1e3, 1e3) ** 3) * (abs(x) > 1e-3).astype(x.dtype),
+    "reciprocal powers": lambda xp, x: xp.clip(abs(x), 1e-3, 1e3) ** -2,
     "rectifiers": lambda xp, x: xp.maximum(0.1 * x, x) + xp.minimum(0, x),
     "maximum with NaN": lambda xp, x: xp.maximum(xp.sqrt(x), xp.where(x > 5, xp.nan, 1)),
     "minimum with NaN": lambda xp, x: xp.minimum(xp.sqrt(x), xp.where(x > 5, xp.nan, 1)),
@@ -61,6 +62,17 @@ def test_tails(name):
     check(function, ARRAYS, host_with(16))
     (link,) = next(each.links for each in rewritten(function, ARRAYS, host_with(16))[1] if hasattr(each, "links"))
     assert bool(link.tail.formula.steps) == (name in FUSED and name != "linear")
+
+
+@pytest.mark.parametrize("name", [name for name in jd.ops.ACTIVATIONS if "channels" not in name])
+def test_batch_norm_goes_back_through_any_activation_in_two_sweeps(name):
+    def gradient(x, g):
+        return jax.vjp(lambda x: jd.ops.batch_norm(x, np.ones(7, "f"), np.zeros(7, "f"), name)[0], x)[1](g)
+
+    arguments = [ARRAYS[0], np.cos(ARRAYS[0])]
+    check(gradient, arguments, host_with(16))
+    sweeps = [kernel for kernel in rewritten(gradient, arguments, host_with(16))[1] if len(kernel.maps) == 2]
+    assert [kernel.is_summed for kernel in sweeps] == [True, False]
 
 
 def test_batch_norm_far_from_zero():

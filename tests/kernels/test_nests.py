@@ -175,7 +175,7 @@ def views(rng, lanes):
 def normalized_views(rng, lanes):
     """Batch norm's output, which each kind of kernel computes as it reads. The bias shows up in any wrong padding."""
     channels, start = rng.choice([(37, 2), (64, 32), (150, 7)])
-    narrow, activation = rng.choice([3, 8, 20]), rng.choice(["linear", "leaky", "relu"])
+    narrow, activation = rng.choice([3, 8, 20]), rng.choice(["linear", "leaky", "swish"])
 
     def layers(x, small, scales, biases, wide, pointwise, spatial):
         y = jd.ops.batch_norm(x, scales, biases, activation)[0]

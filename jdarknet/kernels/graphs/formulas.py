@@ -35,7 +35,7 @@ def is_translatable(equation: Equation) -> bool:
         return True
     if name == "convert_element_type":
         return result.dtype == np.float32
-    if name == "integer_pow" and not 1 <= equation.params["y"] <= 8:
+    if name == "integer_pow" and not 1 <= abs(equation.params["y"]) <= 8:
         return False
     return operands[0].dtype == np.float32
 
@@ -66,8 +66,10 @@ class Formula(NamedTuple):
             name, operands = equation.name, tuple(map(number, equation.operands))
             result = operands[0]
             if name == "integer_pow":
-                for _ in range(equation.params["y"] - 1):
+                for _ in range(abs(equation.params["y"]) - 1):
                     result = step("mul", (result, operands[0]))
+                if equation.params["y"] < 0:
+                    result = step("div", (step("float", (), "1"), result))
             elif name not in _IDENTITIES:
                 result = step(name, operands)
             numbers[equation.results[0]] = result

@@ -1,4 +1,4 @@
-"""Finding the pieces of a map that a graph makes by concatenating, slicing, upsampling, or a short formula."""
+"""Finding the pieces of a map that a graph makes by concatenating, slicing, upsampling, or a formula."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,14 +1,17 @@
 """Reading and writing maps, which are NHWC, through a formula."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.kernel import Task
 from jdarknet.kernels.language.scalars import Index, Int, Pointer, clamp, copy, loop, on_stack, when
 from jdarknet.kernels.language.vectors import Floats, fill
 from jdarknet.kernels.nests.geometry import Axis, starts
+
+T = TypeVar("T")
 
 _FAR_WORDS = 1 << 18
 
@@ -89,13 +92,16 @@ class Source(NamedTuple):
         """How many of a kernel's it takes: for each piece, the inputs of its formula."""
         return sum(piece.formula.inputs for piece in self.pieces)
 
-    def stored(self, operands: Sequence[Pointer]) -> list[Stored]:
-        pieces, place, remaining = [], 0, iter(operands)
+    def by_piece(self, operands: Sequence[T]) -> Iterator[tuple[Piece, list[T]]]:
+        remaining = iter(operands)
         for piece in self.pieces:
-            array, *by_channel = (next(remaining) for _ in range(piece.formula.inputs))
-            pieces.append(Stored(piece, place, array, by_channel))
+            yield piece, list(itertools.islice(remaining, piece.formula.inputs))
+
+    def stored(self, operands: Sequence[Pointer]) -> Iterator[Stored]:
+        place = 0
+        for piece, (array, *by_channel) in self.by_piece(operands):
+            yield Stored(piece, place, array, by_channel)
             place += piece.channels
-        return pieces
 
     @property
     def is_large(self) -> bool:

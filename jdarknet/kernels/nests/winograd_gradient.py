@@ -62,7 +62,7 @@ class WinogradGradient(WeightGradient):
         (channels, filters), tiling, lanes = self.part_shape, self.tiling, self.host.lanes
         channel = start_of(part // how_many(self.filters, filters), channels, self.source.channels)
         filter = start_of(part % how_many(self.filters, filters), filters, self.filters)
-        x = tiling.of_inputs(self.source, self.source.stored(arrays)[0].narrowed(channel, channels))
+        x = tiling.of_inputs(self.source, next(self.source.stored(arrays)).narrowed(channel, channels))
         g = tiling.of_outputs(Piece(self.filters, 0, filters), arrays[-1] + filter)
         factors = [Points.of(task, tiling.points, self.most_tiles, size) for size in self.totals_shape]
         totals = Points.of(task, tiling.points, *self.totals_shape)
