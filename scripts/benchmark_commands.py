@@ -78,6 +78,7 @@ def main() -> None:
     data, files, sizes = read_data(arguments.data), [arguments.cfg, arguments.weights], (50, 50 + arguments.images)
     names, model = data.names("names"), jd.load(*files)
     samples = read_detection_set(data.file("valid").absolute(), data.bases, names, []).samples
+    samples = [sample._replace(path=sample.path.absolute()) for sample in samples]
     predict, x = jd.predictor(*model), np.zeros((10, *model[0].settings.input_shape), np.float32)
 
     def paths(count: int) -> list[str]:

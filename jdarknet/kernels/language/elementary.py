@@ -111,6 +111,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "sign": _sign,
     "logistic": lambda x: x.lift(1) / (_exp(-x) + 1),
     "square": lambda x: x * x,
+    "one_minus_square": lambda x: (x + 1) * (x.lift(1) - x),
     "abs": lambda x: x.intrinsic("fabs"),
     "floor": lambda x: x.intrinsic("floor"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
