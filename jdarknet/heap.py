@@ -30,7 +30,7 @@ def keep_freed_memory() -> None:
     it first allocates. The process then stays at its peak size. With another C library than glibc it does nothing.
 
     Example:
-        jd.keep_freed_memory()
+        >>> jd.keep_freed_memory()
     """
     global _is_keeping
     if platform.libc_ver()[0] == "glibc":

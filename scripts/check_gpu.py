@@ -46,13 +46,13 @@ def accuracy(shared: Path) -> bool:
     for folder in sorted((shared / "models").iterdir()):
         net, *arrays = jd.load(next(folder.glob("*.cfg")), next(folder.glob("*.weights")))
         paths, classes = [sample.path for sample in labelled], net.detection_heads[0].classes
-        with jax.default_matmul_precision("highest"):  # the setting is this thread's, so one image at a time
-            found = {"full precision": list(map(jd.detector(net, *arrays, metrics.MAP_THRESH), paths))}
+        with jax.default_matmul_precision("highest"):
+            found = {"full precision": jd.detector(net, *arrays, metrics.MAP_THRESH)(paths)}
         for name, each in ("default precision", net), ("bfloat16", net.with_settings(precision="bfloat16")):
             found[name] = jd.detector(each, *arrays, metrics.MAP_THRESH)(paths)
         own = [np.column_stack([d.classes, d.relative])[d.scores > 0.5] for d in found["full precision"]]
         samples = labelled if classes == 80 else [sample._replace(boxes=boxes) for sample, boxes in zip(labelled, own)]
-        scores = {name: metrics.evaluate(each, samples, classes).mean for name, each in found.items()}
+        scores = {name: metrics.evaluate(each, samples, classes).score for name, each in found.items()}
         print(f"{folder.name}: mAP", ", ".join(f"{score:.4f} at {name}" for name, score in scores.items()), flush=True)
         passed &= all(scores[name] >= scores["full precision"] - loss for name, loss in MAP_LOSS.items())
     return passed

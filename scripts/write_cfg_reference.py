@@ -1,15 +1,16 @@
-"""Prints docs/cfg-reference.md, from the layer specs."""
+"""Prints docs/cfg-reference.md, from the layer specs and their docstrings."""
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Iterator
 
+from docstring_parser.google import parse
+
+import jdarknet as jd
 from jdarknet.formats.cfg import format_value
-from jdarknet.layers import Layer
-from jdarknet.layers.keys import Key, Spec
-from jdarknet.network.cfg import SPECS
-from jdarknet.ops import ACTIVATIONS
+from jdarknet.layers.keys import SECTIONS, Declaration, Spec
+from jdarknet.ops.binary import ESTIMATORS
+from jdarknet.ops.registry import Registry
 
 INTRODUCTION = f"""# Sections and keys
 
@@ -18,27 +19,50 @@ INTRODUCTION = f"""# Sections and keys
 A key with a fork's name selects that [dialect](darknet.md#dialects). A key with no default is optional, unless it is
 marked as required. In Python, each section is the class named beside it, and its keys are keyword arguments.
 A key that matters only in training never stops a cfg from loading for inference: training refuses it instead.
+δ is what Darknet calls the delta: the negative gradient that a loss sends back.
 
-Activations: {", ".join(ACTIVATIONS)}.
+Activations: {", ".join(jd.ops.ACTIVATIONS.built_in)}.
+
+Estimators: {", ".join(ESTIMATORS.built_in)}.
+
+A program can [add](extending.md) sections, activations, estimators and costs.
 """
+KINDS = {"bool": "0 or 1", "tuple": "list", "Tree": "file", "ClassMap": "file"}
 
 
-def row(name: str, key: Key) -> str:
-    default = (
-        "required" if key.default is dataclasses.MISSING else "" if key.default is None else format_value(key.default)
-    )
+def meanings(spec: type[Spec]) -> dict[str, str]:
+    """What each field does, as the nearest class that describes it says."""
+    docstrings = [parse(kind.__doc__ or "") for kind in reversed(spec.__mro__)]
+    return {each.arg_name: " ".join(each.description.split()) for docstring in docstrings for each in docstring.params}
+
+
+def values(key: Declaration) -> str:
+    if key.choices is jd.ops.ACTIVATIONS:
+        return "an activation"
+    if key.choices is ESTIMATORS:
+        return "an estimator"
+    if key.choices:
+        return ", ".join(key.choices.built_in if isinstance(key.choices, Registry) else key.choices)
     bounds = [f"{sign} {bound:g}" for sign, bound in (("≥", key.low), ("≤", key.high)) if math.isfinite(bound)]
-    kind = {"bool": "0 or 1", "tuple": "list", "Tree": "file", "ClassMap": "file"}.get(
-        key.type.__name__, key.type.__name__
-    )
-    values = "an activation" if "leaky" in key.choices else ", ".join(key.choices or [kind, *bounds])
-    return f"| `{name}` | {default} | {values} | {key.only.name if key.only else ''} |"
+    return ", ".join([KINDS.get(key.type.__name__, key.type.__name__), *bounds])
 
 
-def section(title: str, spec: type[Spec], common: set[str]) -> Iterator[str]:
-    yield f"## {title}\n\n{inspect.cleandoc(spec.__doc__ or '')}\n"
-    if rows := [row(name, key) for name, key in spec.keys().items() if name not in common]:
-        yield "\n".join(["| Key | Default | Values | Fork |", "|---|---|---|---|", *rows, ""])
+def default(key: Declaration) -> str:
+    if key.default is dataclasses.MISSING:
+        return "required"
+    return "" if key.default is None else format_value(key.default)
+
+
+def section(title: str, spec: type[Spec], summary: str, common: set[str]) -> Iterator[str]:
+    yield f"## {title}\n\n{summary}\n"
+    meaning = meanings(spec)
+    rows = [
+        f"| `{name}` | {meaning[key.field]} | {default(key)} | {values(key)} | {key.only.name if key.only else ''} |"
+        for name, key in spec.keys().items()
+        if name not in common
+    ]
+    if rows:
+        yield "\n".join(["| Key | Meaning | Default | Values | Fork |", "|---|---|---|---|---|", *rows, ""])
     if spec.inert:
         yield f"Accepted, with no effect: {', '.join(f'`{name}`' for name in spec.inert)}.\n"
     for words, keys in ("Refused", spec.refused), ("Refused in training", spec.refused_in_training):
@@ -46,15 +70,17 @@ def section(title: str, spec: type[Spec], common: set[str]) -> Iterator[str]:
             yield f"{words} with any other value: {', '.join(refused)}.\n"
 
 
+def own_section(spec: type[Spec], common: set[str]) -> Iterator[str]:
+    names, fork = ", ".join(f"[{name}]" for name in spec.sections), f" ({spec.only.name})" if spec.only else ""
+    return section(f"{names}: `{spec.__name__}`{fork}", spec, parse(spec.__doc__).description.strip(), common)
+
+
 def page() -> str:
-    parts = [INTRODUCTION, *section("Every layer", Layer, set())]
-    for spec in SPECS:
-        title = f"{', '.join(f'[{name}]' for name in spec.sections)}: `{spec.__name__}`"
-        parts += section(
-            title + (f" ({spec.only.name})" if spec.only else ""),
-            spec,
-            Layer.vocabulary() if issubclass(spec, Layer) else set(),
-        )
+    layers = {spec for spec in SECTIONS.values() if spec.is_built_in() and issubclass(spec, jd.layers.Layer)}
+    parts = [INTRODUCTION, *own_section(jd.Settings, set())]
+    parts += section("Every layer", jd.layers.Layer, "Keys that every layer takes.", set())
+    for spec in sorted(layers, key=lambda spec: spec.sections[0].lower()):
+        parts += own_section(spec, jd.layers.Layer.vocabulary())
     return "\n".join(parts)
 
 

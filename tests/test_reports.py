@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.tasks import captions
-from jdarknet.tasks.project import open_set
+from jdarknet.data.detection_folder import open_set
+from jdarknet.reporting import captions
 
 pytestmark = pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
 DETECT, CHECK = "detect m.cfg m.weights", "check ds-training/ds.data ds-training/ds.cfg"
@@ -57,7 +57,8 @@ def test_capitalised_folders(jdarknet, inputs):
 
 def test_colab_escaped_space(jdarknet):
     jdarknet("detector train obj.data net.cfg")
-    assert Path("drive/My Drive/yolo/backup/net_final.weights").is_file() and not Path("drive/My").exists()
+    assert Path("drive/My Drive/yolo/backup/net_final.weights").is_file()
+    assert not Path("drive/My").exists()
 
 
 def test_crowd_masks(jdarknet):
@@ -72,12 +73,14 @@ def test_cvat_project_splits(jdarknet, inputs):
 
 
 def test_cvat_yolo(jdarknet, inputs):
-    assert CLEAN in jdarknet("new ds") and "No problems" in jdarknet("check ds/obj.data net.cfg")
+    assert CLEAN in jdarknet("new ds")
+    assert "No problems" in jdarknet("check ds/obj.data net.cfg")
     assert_true_boxes(inputs)
 
 
 def test_data_yaml_names(jdarknet, inputs):
-    assert CLEAN in jdarknet("new ds") and CLEAN in jdarknet("new ds -names ds/data.yaml -out o2")
+    assert CLEAN in jdarknet("new ds")
+    assert CLEAN in jdarknet("new ds -names ds/data.yaml -out o2")
     assert numbers(assert_true_boxes(inputs).valid) == [8, 9]
 
 
@@ -96,18 +99,21 @@ def test_exif_txt_unreported(jdarknet):
 
 
 def test_jpeg_no_end(jdarknet, inputs):
-    assert len(clean := found(jdarknet, inputs["street"]())) == 7 and found(jdarknet, "a.jpg") == clean
+    assert len(clean := found(jdarknet, inputs["street"]())) == 7
+    assert found(jdarknet, "a.jpg") == clean
 
 
 def test_mac_names_twin(jdarknet):
-    assert CLEAN in (output := jdarknet("new ds")) and "warning" not in output
+    assert CLEAN in (output := jdarknet("new ds"))
+    assert "warning" not in output
 
 
 def test_non_latin_caption(jdarknet):
     """With a font that has the letters they are drawn; without one, the class number is, with a warning."""
     output, drawn = jdarknet(f"{DETECT} a.jpg"), captions.caption("限速50", 0, "", 20)
     is_number = np.array_equal(drawn, captions.caption("class 0", 0, "", 20))
-    assert is_number == ("drawn as `class 0`" in output) and "限速50: 98%" in output
+    assert is_number == ("drawn as `class 0`" in output)
+    assert "限速50: 98%" in output
     assert drawn.shape[1] > captions.caption("50", 0, "", 20).shape[1] + 30
 
 
@@ -119,9 +125,8 @@ def test_polygon_rows(jdarknet):
 
 
 def test_roboflow_coco(jdarknet, inputs):
-    assert (
-        CLEAN in jdarknet("new ds") and jdarknet("check obj.data net.cfg") == "No problems with obj.data and net.cfg\n"
-    )
+    assert CLEAN in jdarknet("new ds")
+    assert jdarknet("check obj.data net.cfg") == "No problems with obj.data and net.cfg\n"
     assert [sample.path.parent.name for sample in assert_true_boxes(inputs).valid] == ["valid"] * 2
 
 
@@ -138,7 +143,8 @@ def test_utf16_stdin(jdarknet):
 
 
 def test_valid_copy_of_train(jdarknet):
-    assert CLEAN in (output := jdarknet("new ds")) and "has the same images as its training split" in output
+    assert CLEAN in (output := jdarknet("new ds"))
+    assert "has the same images as its training split" in output
 
 
 def test_video_stops_early(jdarknet):
@@ -155,7 +161,8 @@ def test_weights_32bit(jdarknet, shared):
     ours = found(jdarknet, "a.jpg")
     assert jd.images_seen(jd.load("m.cfg", "m.weights")[2]) == 6400
     Path("m.weights").write_bytes((shared / "models/yolo-fastest-1.1/yolo-fastest-1.1.weights").read_bytes())
-    assert len(ours) == 7 and ours == found(jdarknet, "a.jpg")
+    assert len(ours) == 7
+    assert ours == found(jdarknet, "a.jpg")
 
 
 def test_weights_zero_tail(jdarknet):

@@ -23,6 +23,7 @@ import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 
+from jdarknet.cli.wording import in_flags
 from jdarknet.formats.errors import DamagedWeights, DarknetError
 
 # A machine that loses its power or network closes nothing, but fails these probes within 20 seconds.
@@ -142,7 +143,7 @@ def _watched(coordinator: str) -> Iterator[None]:
     try:
         yield
     except (DarknetError, DamagedWeights, OSError) as error:
-        watch.stop_all(f"{me}: {error}")
+        watch.stop_all(f"{me}: {in_flags(error)}")
     except KeyboardInterrupt:
         watch.stop_all(f"{me} was interrupted", 130)
     except (jax.errors.JaxRuntimeError, ValueError):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jdarknet.cli import outputs
 from jdarknet.cli.inputs import Named, is_live, load_model, named_images, process
 from jdarknet.cli.outputs import Outputs, UniqueNames
+from jdarknet.cli.signals import Signals
 from jdarknet.data.images import read_image
 from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.pictures import is_drawn, picture_name, write_picture
@@ -17,10 +18,9 @@ from jdarknet.formats.datafile import read_data, read_names
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import write_text
 from jdarknet.network.graph import Network
-from jdarknet.signals import Signals
-from jdarknet.tasks import results
+from jdarknet.reporting import results
+from jdarknet.reporting.drawing import draw
 from jdarknet.tasks.detect import Detections, class_count, detector
-from jdarknet.tasks.drawing import draw
 from jdarknet.tasks.pipeline import Pipeline
 
 _PICTURE = Path("predictions.jpg")

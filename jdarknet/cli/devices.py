@@ -62,9 +62,3 @@ def for_training(arguments: argparse.Namespace) -> list[jax.Device] | None:
         _numbered(arguments.gpus)
     hosts = [jax.local_devices(host) for host in range(jax.process_count())]
     return [local[number] for local in hosts for number in arguments.gpus or range(len(local))]
-
-
-def describe(devices: list[jax.Device] | None) -> str:
-    devices = devices or jax.local_devices()[:1]
-    kind = "CPU" if devices[0].platform == "cpu" else devices[0].device_kind
-    return kind if len(devices) == 1 else f"{len(devices)} × {kind}"

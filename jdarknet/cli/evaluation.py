@@ -17,8 +17,9 @@ from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.formats.files import write_text
 from jdarknet.formats.paths import distinct_names
 from jdarknet.formats.tree import ClassMap
-from jdarknet.tasks import metrics, results
-from jdarknet.tasks.anchors import find_anchors
+from jdarknet.projects.anchors import find_anchors
+from jdarknet.reporting import results
+from jdarknet.tasks import metrics
 from jdarknet.tasks.detect import Detections, detector, last_head
 
 
@@ -60,7 +61,7 @@ def mean_average_precision(arguments: argparse.Namespace) -> None:
     prefix = f" for conf_thresh = {arguments.thresh:.2f},"
     print(f"\n{prefix} precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f}")
     print(f"{prefix} TP = {tp}, FP = {fp}, FN = {truths - tp}, average IoU = {100 * result.overlap:.2f} %\n")
-    print(f" mean average precision (mAP@{arguments.iou_thresh:.2f}) = {result.mean:f}, or {100 * result.mean:.2f} %")
+    print(f" mean average precision (mAP@{arguments.iou_thresh:.2f}) = {result.score:f}, or {100 * result.score:.2f} %")
     print(f" COCO AP50:95 = {result.coco:f}")
 
 

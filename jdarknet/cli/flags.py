@@ -50,6 +50,9 @@ def _value(metavar: str, text: str, kind: Callable = str, default: object = None
 FLAGS: dict[str, dict[str, Any]] = {
     "set": _value("SECTION.key=VALUE", "override a key of the cfg; repeatable", _assignment, [], action="append"),
     "dialect": _value("NAME", "pjreddie or alexeyab, instead of inferring it", choices=("pjreddie", "alexeyab")),
+    "import": _value(
+        "MODULE", "a .py file or module that adds layers or the like; repeatable", str, [], action="append"
+    ),
     "srand": _value("N", "the seed (default 0)", _SEED),
     "i": _value("N", "the GPU to use; -1 for the CPU", _within(int, -1)),
     "nogpu": _switch("use the CPU"),
@@ -61,6 +64,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "host": _value("N", "which of them this is, from 0", _INDEX),
     "clear": _switch("count iterations from 0, whatever the weights have seen"),
     "weights_cfg": _value("CFG", "the cfg that WEIGHTS came from: keep every layer that fits"),
+    "teacher": _value("WEIGHTS", "the network to distil from, with distill= in [net]"),
+    "teacher_cfg": _value("CFG", "the teacher's cfg (default: this one, with no binary layer)"),
     "backup": _value("FOLDER", "where the run is saved, instead of the .data file's backup"),
     "cache_mb": _value("N", "memory for decoded images", _INDEX, 256),
     "map": _switch("measure mAP while training, and keep the best weights"),
@@ -86,7 +91,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "height": _value("H", "of the network's input", _COUNT),
     "t": _value("K", "how many classes to print (default: top in the .data file)", _COUNT),
     "file": _value("TEXT", "the text to learn"),
-    "holdout": _value("SHARE", "keep this much of the end of the text out, and score it", _within(float, 0, 0.9), 0.0),
+    "holdout": _value(
+        "SHARE", "keep this much of the training data out, and validate on it", _within(float, 0, 0.9), 0.0
+    ),
     "len": _value("N", "how many bytes", _within(int, 0, 10**8), 1000),
     "seed": _value("TEXT", "the text to go on from", str, "\n\n"),
     "temp": _value("T", "the temperature", _within(float, 0, 1e6), 0.7),
@@ -96,7 +103,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "seeds": _value("0,1,2", "the seeds to try (default: that of -srand)", _listed(_SEED)),
 }
 
-COMMON = "set dialect srand i nogpu dont_show show"
-TRAINING = "clear weights_cfg backup gpus coordinator hosts host mjpeg_port json_port"
+COMMON = "set dialect import srand i nogpu dont_show show"
+TRAINING = "clear weights_cfg teacher teacher_cfg holdout backup gpus coordinator hosts host mjpeg_port json_port"
 IMAGE_TRAINING = f"{TRAINING} mAP_epochs cache_mb show_imgs"
 TESTING = "thresh hier letter_box ext_output out out_folder save_labels"

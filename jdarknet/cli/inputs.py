@@ -12,8 +12,8 @@ from jdarknet.data.images import images_among
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.paths import files_under, locate
 from jdarknet.network.graph import Network
+from jdarknet.network.loading import load_on_host
 from jdarknet.network.variables import Params, State
-from jdarknet.network.weights import load_on_host
 from jdarknet.tasks.pipeline import Pipeline
 
 Result = TypeVar("Result")

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jdarknet.cli.flags import COMMON, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
+from jdarknet.cli.signals import Stopped, never_swallowed
+from jdarknet.cli.wording import in_flags
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
 from jdarknet.heap import keep_freed_memory
-from jdarknet.signals import Stopped, never_swallowed
 
 
 class Command(NamedTuple):
@@ -75,12 +76,12 @@ COMMANDS = {
     "classifier predict": Command(
         "classifier.predict", "DATA CFG WEIGHTS [IMAGE]", "t", "classify an image, a folder, or paths on standard input"
     ),
-    "rnn train": Command("training.rnn", "CFG [WEIGHTS]", f"file holdout {TRAINING}", "train a text model"),
+    "rnn train": Command("training.rnn", "CFG [WEIGHTS]", f"file {TRAINING}", "train a text model"),
     "rnn generate": Command("rnn.generate", "CFG WEIGHTS", "len seed temp", "sample text"),
     "sweep": Command(
         "sweep.sweep",
         "DATA CFG [WEIGHTS]",
-        "grid seeds out clear weights_cfg gpus mAP_epochs cache_mb holdout",
+        "grid seeds out clear weights_cfg teacher teacher_cfg gpus mAP_epochs cache_mb holdout",
         "train a grid of overrides and seeds; DATA is the text for a text model",
     ),
     "summary": Command("model.summary", "CFG", "", "list the layers, their shapes and BFLOPs"),
@@ -145,13 +146,13 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
 def _run(name: str, arguments: argparse.Namespace) -> int:
     if COMMANDS[name].trains:
         keep_freed_memory()
-    from jdarknet.cli import cache, devices
+    from jdarknet.cli import cache, devices, extensions
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown and not cache.repaired(str(message)):
             shown.add(str(message))
             with contextlib.suppress(OSError):
-                print(f"warning: {message}", file=sys.stderr)
+                print(f"warning: {in_flags(message)}", file=sys.stderr)
 
     shown: set[str] = set()
     warnings.showwarning = show
@@ -160,6 +161,8 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
     warnings.filterwarnings("always", cache.UNREADABLE)
     module, function = COMMANDS[name].function.split(".")
     with devices.configured(arguments):
+        for each in vars(arguments)["import"]:
+            extensions.import_module(each)
         return getattr(importlib.import_module(f"jdarknet.cli.{module}"), function)(arguments) or 0
 
 
@@ -185,7 +188,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             return 141
         except (DarknetError, DamagedWeights, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            print(f"error: {in_flags(error)}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             return 130

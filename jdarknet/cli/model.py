@@ -11,14 +11,14 @@ from jdarknet.cli.inputs import load_model
 from jdarknet.cli.outputs import Outputs
 from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DamagedWeights, DarknetError
-from jdarknet.formats.weights import open_weights
 from jdarknet.layers.base import Shape
-from jdarknet.network.cfg import first_layers, load_cfg
+from jdarknet.network.cfg import first_layers
 from jdarknet.network.damage import warn_of_damage
 from jdarknet.network.graph import Node
+from jdarknet.network.loading import load_cfg
 from jdarknet.network.packing import save_packed
 from jdarknet.network.variables import with_images_seen
-from jdarknet.network.weights import load_backbone, network_for, save_weights
+from jdarknet.network.weights import load_backbone, save_weights
 
 
 def _size(shape: Shape) -> str:
@@ -53,7 +53,7 @@ def partial(arguments: argparse.Namespace) -> None:
     if not arguments.n.isdecimal():
         raise DarknetError(f"N is the number of layers to keep, not {arguments.n!r}")
     path = Outputs(arguments).claim(arguments.out, outputs.BACKBONE)
-    net = network_for(arguments.cfg, open_weights(arguments.weights), arguments.dialect, dict(arguments.set))
+    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect, weights=arguments.weights)
     kept = first_layers(net, int(arguments.n))
     with warnings.catch_warnings(action="ignore", category=DamagedWeights):  # it may lie in the layers that go
         params, state, filled = load_backbone(net, arguments.weights, jax.random.key(0))
@@ -65,7 +65,7 @@ def partial(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    from jdarknet.tasks.export import export
+    from jdarknet.exporting.export import export
 
     names = read_names(arguments.names) if arguments.names else None
     path = Outputs(arguments).claim(arguments.out)

@@ -19,7 +19,18 @@ from jdarknet.formats.files import PathLike, read_start
 from jdarknet.formats.packed import is_packed
 from jdarknet.formats.paths import folded
 
-_INPUT_ARGUMENTS = ("data", "cfg", "weights", "weights_cfg", "names", "image", "video", "file")
+_INPUT_ARGUMENTS = (
+    "data",
+    "cfg",
+    "weights",
+    "weights_cfg",
+    "teacher",
+    "teacher_cfg",
+    "names",
+    "image",
+    "video",
+    "file",
+)
 
 
 class Kind(NamedTuple):
@@ -37,6 +48,7 @@ PICTURE = Kind("a picture that jdarknet drew", is_drawn)
 DETECTIONS = Kind("JSON detections", _starting(rb'\[\s*(\]|$|\{\s*"(frame_id|image_id)")'))
 VOC_RESULTS = Kind("VOC results", _starting(rb"[^\n]+( -?\d+\.\d{6}){5}\n"))
 SWEEP_TABLE = Kind("the table of a sweep", _starting(rb"run,loss,"))
+SWEEP_SUMMARY = Kind("the summary of a sweep", _starting(rb"setting,runs,"))
 BACKBONE = Kind("a backbone", _starting(rb"(?s)\0{4}(\x01\0{3}.{4}\0{4}|\x02\0{3}.{4}\0{8})"))  # it has seen no image
 PACKED = Kind("a packed file", is_packed)
 
@@ -57,6 +69,7 @@ class Outputs:
         self._inputs: set[object] = set()
         self._outputs: dict[object, Path] = {}
         self.protect(filter(None, (getattr(arguments, name, None) for name in _INPUT_ARGUMENTS)))
+        self.protect(vars(arguments)["import"])
         if Path(getattr(arguments, "data", "")).suffix.lower() in (".data", *ultralytics.SUFFIXES):
             with warnings.catch_warnings(action="ignore"):  # the command itself gives them
                 self.protect(read_data(arguments.data).files())

@@ -30,9 +30,7 @@ def tracked(items: Iterable[T], total: int) -> Iterator[T]:
 
 
 @contextlib.contextmanager
-def training_report(
-    net: Network, done: int, device: str, score_name: str
-) -> Iterator[Callable[[dict[str, Any]], None]]:
+def training_report(net: Network, device: str, score_name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields the function that shows an iteration's metrics."""
     settings, seconds = net.settings, collections.deque[float](maxlen=100)
 
@@ -59,9 +57,11 @@ def training_report(
         yield line
         return
     with _bar() as bar:
-        task = bar.add_task(f"compiling for {device}", total=settings.max_batches, completed=done)
+        task = bar.add_task(f"compiling for {device}", total=settings.max_batches)
 
         def advance(row: dict[str, Any]) -> None:
+            if not bar.tasks[0].completed:  # neither compiling nor an earlier run tells the pace
+                bar.reset(task, completed=row["iteration"])
             bar.update(
                 task, completed=row["iteration"], description=f"left on {device}, loss {row['average_loss']:.4g}"
             )

@@ -5,23 +5,24 @@ import itertools
 import shlex
 from pathlib import Path
 
-from jdarknet.cli.training import run
+from jdarknet.cli.training import checked_data, follow
 from jdarknet.data.images import read_image
 from jdarknet.data.pictures import write_picture
 from jdarknet.data.shapes import draw_shapes
-from jdarknet.formats.datafile import read_data, read_names
+from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DarknetError, raise_all
-from jdarknet.network.cfg import load_cfg, save_cfg
-from jdarknet.network.weights import load_on_host
-from jdarknet.tasks import drawing, jobs
+from jdarknet.network.cfg import save_cfg
+from jdarknet.network.loading import load_cfg, load_on_host
+from jdarknet.projects.create import BASES, create, name_of
+from jdarknet.reporting import drawing
 from jdarknet.tasks.detect import detector
-from jdarknet.tasks.project import BASES, create, name_of
+from jdarknet.training.loop import iterations_in
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Request
 
 
 def _unused(name: str) -> Path:
-    return next(path for n in itertools.count(1) if not (path := Path(name if n == 1 else f"{name}-{n}")).exists())
+    candidates = (Path(name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def _word(path: object) -> str:
@@ -45,11 +46,12 @@ def new(arguments: argparse.Namespace) -> None:
         save_cfg(load_cfg(project.cfg, dict(arguments.set)), project.cfg)
     dialect = ["-dialect", arguments.dialect] if arguments.dialect else []
     weights = [_word(arguments.weights), "-weights_cfg", _word(base)] if arguments.weights else []
+    modules = [word for name in vars(arguments)["import"] for word in ("-import", name)]
     print(f"Classes: {', '.join(project.names)}")
     print(f"{len(project.train)} images to train on, and {len(project.valid)} to validate")
     print(f"Wrote {project.data} and {project.cfg}. Train with:\n")
     files = _word(project.data), _word(project.cfg)
-    print(shlex.join(["jdarknet", "detector", "train", *files, *weights, *dialect, "-map"]))
+    print(shlex.join(["jdarknet", "detector", "train", *files, *weights, *dialect, *modules, "-map"]))
 
 
 def demo(arguments: argparse.Namespace) -> int:
@@ -60,13 +62,10 @@ def demo(arguments: argparse.Namespace) -> int:
     draw_shapes(out / "shapes", 400, seed=seed)
     project = create(out / "shapes", load_cfg(BASES["tiny"], {"net.width": 128, "net.height": 128}), out, seed=seed)
     save_cfg(load_cfg(project.cfg, {"net.max_batches": 600, **dict(arguments.set)}), project.cfg)
-    data, backup = read_data(project.data), Backup(out / "backup", project.cfg.stem)
-    options = jobs.Options(evaluate=True, epochs=10)
-    if status := run(
-        Request(project.cfg, seed=seed),
-        lambda net: jobs.detector_job(net, data, options),
-        backup.folder,
-        out / "chart.png",
+    net, backup = load_cfg(project.cfg), Backup(out / "backup", project.cfg.stem)
+    data = checked_data([net], str(project.data), ["train", "valid"], holdout=0)
+    if status := follow(
+        net, data, backup, seed=seed, score_every=iterations_in(10, net, data), chart=out / "chart.png"
     ):
         return status
     images = [read_image(sample.path) for sample in project.valid[:9]]

@@ -2,134 +2,191 @@
 
 import argparse
 import contextlib
+import functools
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from jdarknet.cli import devices
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.progress import training_report
+from jdarknet.cli.signals import Signals
 from jdarknet.data.images import read_image
 from jdarknet.data.pictures import write_picture
-from jdarknet.formats.datafile import DataFile, read_data
-from jdarknet.formats.errors import DarknetError
-from jdarknet.network.cfg import load_cfg
+from jdarknet.formats.datafile import read_data
+from jdarknet.formats.errors import DarknetError, collecting, raise_all
+from jdarknet.network.functions import LossFunction
 from jdarknet.network.graph import Network
-from jdarknet.tasks import drawing, jobs
-from jdarknet.training.loop import Interrupted, Job, train
+from jdarknet.network.loading import load_cfg, load_on_host
+from jdarknet.network.weights import read_weights
+from jdarknet.reporting import drawing
+from jdarknet.tasks.classify import class_count
+from jdarknet.tasks.datasets import Dataset
+from jdarknet.tasks.detect import last_head
+from jdarknet.tasks.task import TEXT, open_dataset, task_of
+from jdarknet.tasks.text import require_text_model
+from jdarknet.training.distillation import distillation, float_twin
+from jdarknet.training.keeper import SAVE_EVERY
+from jdarknet.training.loop import Progress, iterations_in, on_any_host, train
+from jdarknet.training.problems import training_problems
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Request, Start, begin, prepare
+from jdarknet.training.start import describe
 
 _CHART = Path("chart.png")
 
 
-def request_of(arguments: argparse.Namespace) -> Request:
-    weights, weights_cfg = (Path(name) if name else None for name in (arguments.weights, arguments.weights_cfg))
-    chosen = devices.for_training(arguments)
-    return Request(
-        Path(arguments.cfg),
-        weights,
-        dict(arguments.set),
-        arguments.dialect,
-        weights_cfg,
-        arguments.clear,
-        arguments.srand,
-        chosen,
+@functools.cache
+def _report_failures_once() -> None:
+    """Orbax closes its event loop after an error, and each array under way would print a traceback."""
+    logging.getLogger("asyncio").addFilter(lambda record: record.levelno != logging.ERROR)
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+
+
+def follow(net: Network, data: Dataset, backup: Backup, weights: Path | None = None, **options: Any) -> int:
+    """Calls `train`, shows its progress, and lets a signal stop it. Returns the exit status."""
+    _report_failures_once()
+    device, is_first_host = describe(options.get("devices")), jax.process_index() == 0
+    with Signals() as signals, training_report(net, device, task_of(net).score_name) as report:
+
+        def log(line: str) -> None:
+            with signals.printing():  # a closed output stops the run as a signal does, and must not cut a save short
+                print(line, flush=True)
+
+        def callback(progress: Progress) -> bool:
+            signals.arm()
+            with signals.printing():
+                if is_first_host:
+                    report(progress.metrics)
+            return bool(signals.number)
+
+        run = train(
+            net, data, weights, backup=backup.folder, name=backup.stem, callbacks=[callback], log=log, **options
+        )
+    if int(run.iteration) == net.settings.max_batches:
+        return 0
+    with contextlib.suppress(OSError):
+        print(f"Stopped and saved. To go on, train from {backup.weights('last')}, without -clear", file=sys.stderr)
+    return 128 + on_any_host(signals.number)
+
+
+def network_to_train(arguments: argparse.Namespace, overrides: dict[str, str]) -> Network:
+    files = {"weights": arguments.weights, "weights_cfg": arguments.weights_cfg}
+    return load_cfg(arguments.cfg, overrides, arguments.dialect, **files)
+
+
+def starting_point(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `train` that say where a run begins."""
+    if not arguments.weights:
+        return {}
+    source = arguments.weights_cfg and load_cfg(
+        arguments.weights_cfg, None, arguments.dialect, weights=arguments.weights
     )
+    return {"weights": Path(arguments.weights), "source": source, "clear": arguments.clear}
 
 
-def run(request: Request, make_job: Callable[[Network], Job], folder: Path, chart: Path | None) -> int:
-    """Trains, and returns the exit status."""
-    backup = Backup(folder, request.cfg.stem)
-    net, request = prepare(request, backup)
-    job = make_job(net)
-    with backup.held() if jax.process_index() == 0 else contextlib.nullcontext():
-        return _follow(begin(net, request), request, job, backup, chart)
+def score_interval(epochs: int, net: Network, data: Dataset) -> int:
+    """A text has no epochs, and is scored five times."""
+    if task_of(net) is TEXT:
+        return max(net.settings.max_batches // 5, SAVE_EVERY)
+    return iterations_in(epochs, net, data)
 
 
-def _follow(start: Start, request: Request, job: Job, backup: Backup, chart: Path | None) -> int:
-    net = start.net
-    device = devices.describe(request.devices)
-    print(f"{start.description}; {net.dialect} dialect, seed {start.notes.seed}, on {device}", flush=True)
-    try:
-        with training_report(
-            net, int(start.run.iteration), device, job.evaluation.name if job.evaluation else ""
-        ) as report:
-            train(start, job, backup, report if jax.process_index() == 0 else lambda row: None, print, chart)
-    except Interrupted as stop:
-        print(stop, file=sys.stderr)
-        return 128 + stop.number
-    return 0
+def checked_data(nets: list[Network], source: str, splits: list[str] | None, holdout: float) -> Dataset:
+    """Lists the problems of the networks together with those of the data."""
+    problems = [problem for net in nets for problem in training_problems(net)]
+    with collecting(problems):
+        data = open_dataset(nets[0], source, splits=splits, holdout=holdout)
+    raise_all(problems)
+    return data
 
 
-def _train(arguments: argparse.Namespace, make_job: Callable[[Network], Job], folder: Path) -> int:
+def teachers_loss(net: Network, weights: Path | str | None, cfg: str | None) -> LossFunction | None:
+    """Without a cfg, the teacher is the network's float twin."""
+    if not (net.settings.distill and weights):
+        return None
+    if cfg:
+        return distillation(*load_on_host(cfg, weights))
+    return distillation(float_twin(net), *read_weights(float_twin(net), weights))
+
+
+def _train(
+    arguments: argparse.Namespace, require_kind: Callable[[Network], object], source: str, folder: Path, scored: bool
+) -> int:
     for flag in "mjpeg_port", "json_port":
         if getattr(arguments, flag):
             print(f"notice: -{flag} serves nothing here; follow the run in chart.png", file=sys.stderr)
+    chosen, backup = devices.for_training(arguments), Backup(Path(arguments.backup or folder), Path(arguments.cfg).stem)
+    if arguments.weights and backup.is_last(Path(arguments.weights)) and not arguments.clear:
+        arguments.weights_cfg = None  # left over from the run's first command
+    net = network_to_train(arguments, dict(arguments.set))
+    require_kind(net)
+    if arguments.teacher and not net.settings.distill:
+        raise DarknetError("-teacher needs its share of the loss, such as -set net.distill=0.9")
+    data = checked_data([net], source, ["train", "valid"] if scored else ["train"], arguments.holdout)
+    _claim(_CHART, arguments, data)
+    _show_images(arguments, net, data)
+    return follow(
+        net,
+        data,
+        backup,
+        **starting_point(arguments),
+        seed=arguments.srand,
+        loss=teachers_loss(net, arguments.teacher, arguments.teacher_cfg),
+        devices=chosen,
+        score_every=score_interval(arguments.mAP_epochs, net, data),
+        chart=_CHART,
+        cache_bytes=arguments.cache_mb << 20,
+    )
 
-    def checked_job(net: Network) -> Job:
-        job = make_job(net)
-        _claim(_CHART, arguments, job)
-        return job
 
-    return run(request_of(arguments), checked_job, Path(arguments.backup or folder), _CHART)
-
-
-def _claim(path: Path, arguments: argparse.Namespace, job: Job) -> Path:
+def _claim(path: Path, arguments: argparse.Namespace, data: Dataset) -> Path:
     outputs = Outputs(arguments)
     if path.exists():  # else it is no input, and a large set takes a while to compare
-        outputs.protect(job.inputs)
+        outputs.protect(data.files)
     return outputs.claim(path)
 
 
-def _image_job(
-    kind: Callable[[Network, DataFile, jobs.Options], Job],
-    arguments: argparse.Namespace,
-    net: Network,
-    data: DataFile,
-    evaluate: bool,
-) -> Job:
-    job = kind(net, data, jobs.Options(evaluate, arguments.mAP_epochs, arguments.cache_mb << 20))
-    if arguments.show_imgs:
-        x, truth = job.batches(arguments.srand or 0)(1, range(16))
-        x, truth = (x[0], truth[0]) if net.is_recurrent else (x, truth)
-        images = [read_image(image) for image in x]
-        if net.detection_heads:
-            names, size = data.names("names", "labels"), x.shape[1:3]
-            images = [
-                drawing.draw(i, drawing.from_truth(rows, size), names, scores=False) for i, rows in zip(images, truth)
-            ]
-        write_picture(_claim(Path("augmented.jpg"), arguments, job), drawing.sheet(images))
-        print("Saved augmented.jpg")
-    return job
+def _show_images(arguments: argparse.Namespace, net: Network, data: Dataset) -> None:
+    if not arguments.show_imgs:
+        return
+    x, truth = task_of(net).batches(net, data.train, arguments.srand or 0, 0)(1, range(16))
+    if net.is_recurrent:
+        x, truth = x[0], truth[0]
+    images = [read_image(image) for image in x]
+    if net.detection_heads:
+        boxes = [drawing.from_truth(rows, x.shape[1:3]) for rows in truth]
+        images = [drawing.draw(*each, data.names, scores=False) for each in zip(images, boxes)]
+    write_picture(_claim(Path("augmented.jpg"), arguments, data), drawing.sheet(images))
+    print("Saved augmented.jpg")
 
 
 def detector(arguments: argparse.Namespace) -> int:
-    data = read_data(arguments.data)
-    return _train(
-        arguments, lambda net: _image_job(jobs.detector_job, arguments, net, data, arguments.map), data.folder("backup")
-    )
+    return _train(arguments, last_head, arguments.data, read_data(arguments.data).folder("backup"), arguments.map)
 
 
 def classifier(arguments: argparse.Namespace) -> int:
     data = read_data(arguments.data)
-    # Accuracy is always measured at the end; -topk measures it on the way too.
-    evaluate = arguments.topk or "valid" in data.options
-    arguments.mAP_epochs = arguments.mAP_epochs if arguments.topk else 1 << 31
-    return _train(
-        arguments, lambda net: _image_job(jobs.classifier_job, arguments, net, data, evaluate), data.folder("backup")
-    )
+    if not arguments.topk:  # accuracy is then measured only at the end
+        arguments.mAP_epochs = 1 << 31
+    scored = arguments.topk or "valid" in data.options
+    return _train(arguments, class_count, arguments.data, data.folder("backup"), scored)
 
 
 def rnn(arguments: argparse.Namespace) -> int:
     if not arguments.file:
         raise DarknetError("name the text to learn with -file")
-    return _train(arguments, lambda net: jobs.text_job(net, Path(arguments.file), arguments.holdout), Path("backup"))
+    return _train(arguments, require_text_model, arguments.file, Path("backup"), scored=True)
 
 
 def check(arguments: argparse.Namespace) -> None:
-    data, net = read_data(arguments.data), load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
-    _image_job(jobs.detector_job if net.detection_heads else jobs.classifier_job, arguments, net, data, evaluate=True)
+    read_data(arguments.data)  # first, as it tells if the two files were swapped
+    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
+    if not net.detection_heads:
+        class_count(net)
+    _show_images(arguments, net, checked_data([net], arguments.data, ["train", "valid"], holdout=0))
     print(f"No problems with {arguments.data} and {arguments.cfg}")

@@ -12,12 +12,12 @@ import numpy as np
 from jdarknet.cli import outputs
 from jdarknet.cli.detector import load_detector, print_found
 from jdarknet.cli.outputs import Outputs
+from jdarknet.cli.signals import Signals
 from jdarknet.data.video import Frame, VideoReader, video_writer
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.errors import DarknetError
-from jdarknet.signals import Signals
-from jdarknet.tasks import results
-from jdarknet.tasks.drawing import draw
+from jdarknet.reporting import results
+from jdarknet.reporting.drawing import draw
 
 
 def demo(arguments: argparse.Namespace) -> int:

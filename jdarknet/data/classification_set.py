@@ -26,6 +26,18 @@ class ClassificationSet(NamedTuple):
     classes: np.ndarray
     checksum: int = 0  # of the images and their classes, if they were decoded
 
+    @property
+    def size(self) -> int:
+        return len(self.images)
+
+    @property
+    def files(self) -> list[Path]:
+        return [image for image in self.images if isinstance(image, Path)]
+
+    def take(self, indices: np.ndarray) -> "ClassificationSet":
+        images = [self.images[index] for index in indices]
+        return ClassificationSet(images, self.classes[indices], zlib.crc32(indices.astype("<i8").data, self.checksum))
+
 
 class _Labeller:
     """Finds the class that a file's folder or name gives."""
@@ -46,7 +58,11 @@ class _Labeller:
             and _breaks_at(text, at)
             and (_breaks_at(text, at + n) or (text[at + n] == "s" and _breaks_at(text, at + n + 1)))
         ]
-        return {text[a:b] for a, b in spans if not any(c <= a and b <= d and d - c > b - a for c, d in spans)}
+
+        def is_part_of_another(start: int, end: int) -> bool:
+            return any(first <= start and end <= last for first, last in spans if (first, last) != (start, end))
+
+        return {text[start:end] for start, end in spans if not is_part_of_another(start, end)}
 
     def __call__(self, path: Path) -> int:
         folder, outer = (parent.name for parent in (path.absolute().parent, path.absolute().parent.parent))

@@ -30,6 +30,18 @@ class DetectionSet(NamedTuple):
     category_ids: list[Any] | None  # of each class, if the source has them
     checksum: int = 0  # of the images and their boxes, if they were decoded
 
+    @property
+    def size(self) -> int:
+        return len(self.samples)
+
+    @property
+    def files(self) -> list[Path]:
+        return [sample.path for sample in self.samples]
+
+    def take(self, indices: np.ndarray) -> "DetectionSet":
+        samples = [self.samples[index] for index in indices]
+        return self._replace(samples=samples, checksum=zlib.crc32(indices.astype("<i8").data, self.checksum))
+
 
 def read_detection_set(
     source: Path,

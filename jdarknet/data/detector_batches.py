@@ -13,6 +13,7 @@ from jdarknet.data.images import CACHE_BYTES, ImageCache
 from jdarknet.data.mixing import Rectangle
 from jdarknet.data.resizing import warp
 from jdarknet.data.sampling import Batch, generator, random_scale, shuffled
+from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 
 Size = tuple[int, int]  # height and width
@@ -48,6 +49,15 @@ def training_sizes(net: Network) -> list[Size]:
     return sorted({_scaled_size(net, factor) for factor in np.linspace(1 / limit, limit, 1000)})
 
 
+def size_problems(net: Network) -> list[str]:
+    for height, width in training_sizes(net):
+        try:
+            net.nodes_for((height, width, net.settings.channels))
+        except DarknetError as error:
+            return [f"{error}\n    random= trains at {width}x{height} too; set resize_step in [net]"]
+    return []
+
+
 class DetectorBatches:
     """Truths have room for the most boxes that the data and its mixing can give, so none is ever dropped."""
 
@@ -55,7 +65,8 @@ class DetectorBatches:
         self._net, self._settings, self._head = net, net.settings, net.detection_heads[-1]
         self._samples, self._seed, self._order = samples, seed, shuffled(len(samples), seed)
         self._images = ImageCache(net.settings.channels, cache_bytes)
-        mixed = 4 if net.settings.mosaic else 2 if net.settings.mixup or net.settings.cutmix else 1
+        is_paired = net.settings.mixup or net.settings.cutmix
+        mixed = 4 if net.settings.mosaic else 1 + is_paired
         self._rows = max(mixed * max(len(sample.boxes) for sample in samples), 1)
 
     def size(self, iteration: int) -> Size:

@@ -1,9 +1,12 @@
-"""Threads for work that releases the GIL: decoding images and running compiled programs."""
+"""Threads for work that releases the GIL: decoding and augmenting images.
+
+JAX's contexts, such as its default device, belong to a thread. So networks run on the caller's, and never here.
+"""
 
 import concurrent.futures
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from jdarknet.kernels.host import cores
@@ -16,11 +19,12 @@ def workers() -> int:
     return min(cores(), 16)
 
 
-def ordered_map(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def ordered_map(function: Callable[[T], U], items: Iterable[T], threads: int | None = None) -> Generator[U, None, None]:
     """`map` on threads that stay a few items ahead. A result is never held up by an item that is yet to arrive."""
-    pool = concurrent.futures.ThreadPoolExecutor(workers())
+    threads = threads or workers()
+    pool = concurrent.futures.ThreadPoolExecutor(threads)
     pending: queue.SimpleQueue[concurrent.futures.Future | Exception | None] = queue.SimpleQueue()
-    room = threading.Semaphore(2 * workers())
+    room = threading.Semaphore(2 * threads)
 
     def feed() -> None:
         try:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
+Fit = Literal["stretch", "letterbox", "crop"]
 _LONGEST_WARPED = 32_766  # OpenCV 4 counts a side in 16 bits
 
 
@@ -53,7 +54,7 @@ class Fitted(NamedTuple):
     share: tuple[float, float]  # of the width and the height that the image takes, about the centre
 
 
-def fit(image: np.ndarray, size: tuple[int, ...], mode: Literal["stretch", "letterbox", "crop"]) -> Fitted:
+def fit(image: np.ndarray, size: tuple[int, ...], mode: Fit) -> Fitted:
     """Brings an image to a network's height and width. Letterboxing fills with 0.5."""
     (height, width), (have_height, have_width) = size[:2], image.shape[:2]
     if mode == "stretch":

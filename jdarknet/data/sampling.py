@@ -1,10 +1,13 @@
 """The order of the data. A batch is a function of the seed and the iteration, and each row can be made alone."""
 
 import random
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 
 import grain
 import numpy as np
+
+from jdarknet.data.parallel import ordered_map, workers
+from jdarknet.ops.target import on_cpu
 
 Batch = tuple[np.ndarray, np.ndarray]  # x and truth
 Batches = Callable[[int, range], Batch]  # from the iteration, counted from 1, and the rows wanted
@@ -26,11 +29,11 @@ def random_scale(rng: random.Random, limit: float) -> float:
     return factor if rng.random() < 0.5 else 1 / factor
 
 
-def prefetched(batches: Batches, iterations: range, rows: range, threads: int) -> Generator[Batch, None, None]:
+def loader_threads() -> int:
+    """On a CPU the step needs the cores more."""
+    return 1 if on_cpu() else workers()
+
+
+def prefetched(batches: Batches, iterations: Iterable[int], rows: range) -> Generator[Batch, None, None]:
     """Makes batches on threads while the step runs."""
-    dataset = grain.MapDataset.range(iterations.start, iterations.stop).map(lambda iteration: batches(iteration, rows))
-    iterator = iter(dataset.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)))
-    try:
-        yield from iterator
-    finally:
-        iterator.close()
+    return ordered_map(lambda iteration: batches(iteration, rows), iterations, loader_threads())

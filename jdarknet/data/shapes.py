@@ -38,6 +38,5 @@ def draw_shapes(folder: Path, count: int, size: int = 256, seed: int = 0) -> Non
         image, labels = _picture(rng, size)
         with replacing(folder / f"{index:04}.jpg") as partial:
             Image.fromarray(image).save(partial, quality=95)
-        write_text(
-            folder / f"{index:04}.txt", "".join(" ".join(f"{value:g}" for value in row) + "\n" for row in labels)
-        )
+        lines = [" ".join(map("{:g}".format, row)) + "\n" for row in labels]
+        write_text(folder / f"{index:04}.txt", "".join(lines))

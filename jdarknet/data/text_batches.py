@@ -1,9 +1,20 @@
 """Batches of one-hot bytes for a language model."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jdarknet.data.sampling import Batch, generator
 from jdarknet.network.graph import Network
+
+
+class TextSet(NamedTuple):
+    tokens: np.ndarray
+    checksum: int
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens)
 
 
 def one_hot(tokens: np.ndarray, size: int) -> np.ndarray:

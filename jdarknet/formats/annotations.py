@@ -37,7 +37,8 @@ def _id(value: object) -> int | str:
     """7, 7.0 and "7" are one id."""
     if isinstance(value, int):
         return value
-    return int(whole[1]) if (whole := re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0)?", str(value))) else str(value)
+    whole = re.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0)?", str(value))
+    return int(whole[1]) if whole else str(value)
 
 
 def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:

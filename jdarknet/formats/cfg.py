@@ -61,7 +61,8 @@ def format_value(value: object) -> str:
 
 
 def format_cfg(sections: Iterable[tuple[str, Mapping[str, object]]]) -> str:
-    return "\n".join(
-        f"[{name}]\n" + "".join(f"{key}={format_value(value)}\n" for key, value in options.items())
-        for name, options in sections
-    )
+    paragraphs = []
+    for name, options in sections:
+        lines = [f"{key}={format_value(value)}\n" for key, value in options.items()]
+        paragraphs.append(f"[{name}]\n{''.join(lines)}")
+    return "\n".join(paragraphs)

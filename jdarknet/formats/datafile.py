@@ -127,5 +127,6 @@ def read_names(path: PathLike) -> list[str]:
         raise DarknetError(f"{path}: is not a names file, which has one name a line")
     lines = [line for _, line in read_lines(path, limits.NAMES_BYTES)]
     if lines and lines[0].startswith("# label:color_rgb"):
-        return [name for line in lines[1:] if (name := line.rsplit(":", 3)[0]) != "background"]
+        names = [line.rsplit(":", 3)[0] for line in lines[1:]]
+        return [name for name in names if name != "background"]
     return lines

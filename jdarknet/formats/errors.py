@@ -1,15 +1,33 @@
 """What jdarknet raises and warns about input that is not right."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 
 class DarknetError(ValueError):
-    """A fault in a user's file or request. The message names the place and the cause."""
+    """A fault in a user's file or request. The message names the place and the cause.
+
+    Attributes:
+        problems: each of the faults, where one error lists several.
+
+    Example:
+        >>> jd.load_cfg(cfg, overrides={"net.width": "wide"})
+        Traceback (most recent call last):
+        jdarknet.formats.errors.DarknetError: override net.width: width=wide: expected a number
+    """
+
+    problems: Sequence[str] = ()
 
 
 class DarknetWarning(UserWarning):
-    """Input that was usable, though probably not what its author meant."""
+    """Input that was usable, though probably not what its author meant.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=jd.DarknetWarning):
+        ...     net = jd.load_cfg(cfg)
+    """
 
 
 class DamagedWeights(DarknetWarning):
@@ -32,4 +50,15 @@ def raise_all(problems: Sequence[str]) -> None:
     if len(problems) == 1:
         raise DarknetError(problems[0])
     if problems:
-        raise DarknetError(f"{len(problems)} problems:\n" + "\n".join(f"  {problem}" for problem in problems))
+        error = DarknetError(f"{len(problems)} problems:\n" + "\n".join(f"  {problem}" for problem in problems))
+        error.problems = problems
+        raise error
+
+
+@contextlib.contextmanager
+def collecting(problems: list[str]) -> Iterator[None]:
+    """Adds to the list what its body raises, so that later problems can be reported with it."""
+    try:
+        yield
+    except DarknetError as error:
+        problems += error.problems or [str(error)]

@@ -1,6 +1,6 @@
 """Layer specs: frozen records of cfg keys that know their output shape, their arrays and their forward function."""
 
-from jdarknet.layers.base import Layer
+from jdarknet.layers.base import Layer, Loss, Scope, Shape, Slot, activation_key
 from jdarknet.layers.connected import Connected
 from jdarknet.layers.contrastive import Contrastive
 from jdarknet.layers.convolutional import Convolutional, Deconvolutional, Local
@@ -9,6 +9,7 @@ from jdarknet.layers.crop import Crop
 from jdarknet.layers.detection import Detection
 from jdarknet.layers.elementwise import Activation, Dropout, Empty
 from jdarknet.layers.gaussian_yolo import GaussianYolo
+from jdarknet.layers.keys import key
 from jdarknet.layers.lstm import ConvLstm, Lstm
 from jdarknet.layers.merging import Implicit, Route, Sam, ScaleChannels, Shortcut
 from jdarknet.layers.normalization import Batchnorm, L2norm, Normalization
@@ -44,6 +45,7 @@ __all__ = [
     "Local",
     "LocalAvgpool",
     "Logistic",
+    "Loss",
     "Lstm",
     "Maxpool",
     "Normalization",
@@ -54,8 +56,13 @@ __all__ = [
     "Route",
     "Sam",
     "ScaleChannels",
+    "Scope",
+    "Shape",
     "Shortcut",
+    "Slot",
     "Softmax",
     "Upsample",
     "Yolo",
+    "activation_key",
+    "key",
 ]

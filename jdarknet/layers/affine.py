@@ -39,7 +39,11 @@ def folded(scope: Scope, biases: Array) -> tuple[Array, Array]:
 
 
 class Affine(Layer):
-    """A layer whose weights have the output channel as their last axis."""
+    """A layer whose weights have the output channel as their last axis.
+
+    Attributes:
+        batch_normalize: normalises each channel before the bias: by the batch in training, else by rolling statistics.
+    """
 
     batch_normalize: bool = False
 

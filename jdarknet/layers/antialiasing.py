@@ -6,7 +6,7 @@ from jdarknet import ops
 from jdarknet.layers.base import Layer, Shape, SizeMismatch, window_key
 from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Map
 from jdarknet.ops.windows import Pair, Window
 
 _BLURS = {1: ([0.25, 0.5, 0.25], 1), 2: ([0.5, 0.5], 0)}  # the taps along one axis, and the padding
@@ -21,6 +21,14 @@ def slide(window: Window, size: Shape) -> Pair:
 
 
 class Strided(Layer):
+    """A layer whose window moves in steps.
+
+    Attributes:
+        stride: the step of the window.
+        stride_x: the step across, in place of `stride`.
+        stride_y: the step down, in place of `stride`.
+    """
+
     stride: int = window_key(1)
     stride_x: int | None = window_key(None, only=ALEXEYAB)
     stride_y: int | None = window_key(None, only=ALEXEYAB)
@@ -31,6 +39,12 @@ class Strided(Layer):
 
 
 class Antialiased(Strided):
+    """A layer that can blur before it takes its stride.
+
+    Attributes:
+        antialiasing: runs at stride 1, and a blur takes the stride: 3×3 for 1, and 2×2 for 2.
+    """
+
     antialiasing: int = key(default=0, low=0, high=2, only=ALEXEYAB)
 
     @property
@@ -43,7 +57,7 @@ class Antialiased(Strided):
         taps, padding = _BLURS[self.antialiasing]
         return slide(Window.of((len(taps),) * 2, self.strides, padding), size)
 
-    def blur(self, y: Array) -> Array:
+    def blur(self, y: Map) -> Map:
         if not self.antialiasing:
             return y
         taps, padding = _BLURS[self.antialiasing]

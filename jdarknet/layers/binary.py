@@ -1,6 +1,9 @@
 """The keys that make a convolutional or connected layer binary, and its two ways of running."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,25 +11,57 @@ import numpy as np
 from jdarknet import ops
 from jdarknet.layers.affine import Affine, folded
 from jdarknet.layers.base import Scope
+from jdarknet.layers.keys import key
 from jdarknet.ops import binary
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Floats
+from jdarknet.ops.binary import ESTIMATORS
 from jdarknet.ops.sweeps import per_channel
 from jdarknet.ops.windows import Window
 
 
 class Binarizable(Affine):
+    """A product of weights and inputs, of which either may be reduced to signs.
+
+    Attributes:
+        binary: weights become ±α, their filter's mean magnitude.
+        xnor: as `binary`, and inputs become ±1.
+        input_scaling: with `xnor`, scales outputs by the mean input magnitude under the window: XNOR-Net's K.
+        estimator: what stands in for the derivative of the inputs' sign.
+        weight_estimator: likewise for the weights' sign.
+    """
+
     binary: bool = False
     xnor: bool = False
-    input_scaling: bool = False  # XNOR-Net's K: outputs are scaled by the mean input magnitude under the window
+    input_scaling: bool = False
+    estimator: str = key(default="straight_through", choices=ESTIMATORS, training=True)
+    weight_estimator: str = key(default="identity", choices=ESTIMATORS, training=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.input_scaling and not self.xnor:
             raise self.fault("input_scaling needs xnor=1", "input_scaling")
 
-    def guard(self, scope: Scope, x: Array) -> Array:
+    @property
+    def takes_signs(self) -> bool:
+        return self.xnor
+
+    def in_floats(self) -> Self:
+        keys = "binary", "xnor", "input_scaling", "estimator", "weight_estimator"
+        return dataclasses.replace(self, **{name: self.keys()[name].default for name in keys})
+
+    def guard(self, scope: Scope, x: Floats) -> Floats:
         # Darknet masks the whole delta of an xnor layer's input, with what routes and shortcuts have added to it.
-        return binary.mask_gradient(x) if self.xnor and scope.binarizer.inputs is ops.binarize else x
+        is_darknets = scope.binarizer.inputs is ops.binarize and self.estimator == "straight_through"
+        return binary.mask_gradient(x) if self.xnor and is_darknets else x
+
+    def _binarizer(self, scope: Scope) -> ops.Binarizer:
+        """The layer's estimators serve wherever the network has no function of its own."""
+        inputs, weights = scope.binarizer
+        if inputs is ops.binarize:
+            inputs = functools.partial(ops.binarize, estimator=self.estimator)
+        if weights is ops.binarize_weights:
+            weights = functools.partial(ops.binarize_weights, estimator=self.weight_estimator)
+        return ops.Binarizer(inputs, weights)
 
     def weighted(
         self,
@@ -47,13 +82,14 @@ class Binarizable(Affine):
         if self.xnor and not scope.train and scope.binarizer == ops.Binarizer():
             # Whole-number sums, scaled afterwards: both ways then agree even on a sum of exactly 0.
             alpha = binary.filter_magnitudes(weights)
-            y = binary.sign_conv(x, weights.reshape(*window.size, -1, weights.shape[-1]), window, groups, scope.packed)
+            filters = weights.reshape(*window.size, -1, weights.shape[-1])
+            y = binary.sign_conv(x, filters, window, groups, scope.packed, self.estimator)
             scale, shift = folded(scope, scope["biases"]) if self.batch_normalize else (1, scope["biases"])
             return ops.activate(scaled(y) * per_channel(alpha * scale, y) + per_channel(shift, y), activation)
         if self.xnor:
-            x = scope.binarizer.inputs(x)
+            x = self._binarizer(scope).inputs(x)
         if self.xnor or self.binary:
-            weights = scope.binarizer.weights(weights)
+            weights = self._binarizer(scope).weights(weights)
         return self.affine(scope, lambda weights: scaled(product(x, weights)), weights, activation)
 
 

@@ -8,14 +8,21 @@ from jdarknet.layers.base import Scope, Shape, Slot, activation_key
 from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Rows
 from jdarknet.ops.windows import Window
 
 
 class Connected(Binarizable):
-    """A matrix product with the input flattened in C, H, W order. `dropout` is fused into the activation."""
+    """A matrix product with the input flattened in C, H, W order. `dropout` is fused into the activation.
+
+    Attributes:
+        output: the number of outputs.
+        activation: applied last.
+        dropout: the probability of dropping an output in training.
+    """
 
     sections = ("connected", "conn")
+    size_key = "output"
     takes = "vector"
 
     output: int = key(default=1, low=1)
@@ -44,13 +51,12 @@ class Connected(Binarizable):
         statistics = statistics_slots(self.output) if self.batch_normalize else {}
         return {"biases": Slot((self.output,), "bias"), "weights": weights, **statistics}
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Rows) -> Rows:
         def product(x: Array, weights: Array) -> Array:
             return x @ weights.astype(x.dtype, copy=False)
 
         dropping = self.dropout and scope.train
         y = x[:, None, None] if self.xnor else x  # as a 1×1 convolution
-        y = self.weighted(scope, y, product, "linear" if dropping else self.activation, Window((1, 1))).reshape(
-            x.shape[0], -1
-        )
+        y = self.weighted(scope, y, product, "linear" if dropping else self.activation, Window((1, 1)))
+        y = y.reshape(x.shape[0], self.output)
         return ops.activate_with_dropout(y, self.activation, scope.random_key(), self.dropout) if dropping else y

@@ -9,7 +9,8 @@ from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.head import is_last
 from jdarknet.layers.keys import key
 from jdarknet.layers.yolo import Yolo
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map, Scalar
+from jdarknet.ops.derivatives import outside_gradient
 
 
 class Contrastive(Loss):
@@ -22,9 +23,17 @@ class Contrastive(Loss):
         Σ_{j of its object} (z_j - s_ij·z_i)(1 - P_ij)  -  Σ_{k of others} (z_k - s_ik·z_i)·P_ik
 
     where k cycles through the other objects' slots, once for each j, for at most `contrastive_neg_max` terms.
+
+    Attributes:
+        yolo_layer: the head whose assignments say which slots hold objects.
+        temperature: T.
+        cls_normalizer: multiplies δ.
+        max_delta: bounds δ.
+        contrastive_neg_max: the most terms that push a slot away from other objects.
     """
 
     sections = ("contrastive",)
+    sources_key = "yolo_layer"
     only = ALEXEYAB
     inert = ("classes",)
 
@@ -42,15 +51,15 @@ class Contrastive(Loss):
             raise SizeMismatch("the embeddings and the yolo_layer have different grids")
         return inputs[0]
 
-    def __call__(self, scope: Scope, x: Array, head: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map, head: Map) -> Map:
         return x
 
-    def cost(self, scope: Scope, y: Array, *inputs: Array) -> Array:
+    def cost(self, scope: Scope, y: Map, *inputs: Map) -> Scalar:
         head = scope.layers[1]
         if not isinstance(head, Yolo) or y.shape[3] % len(head.used):
             raise self.fault("yolo_layer must name a [yolo] whose anchors divide the channels", "yolo_layer")
         truths, batch = head.truths(scope), y.shape[0]
-        embeddings = jax.lax.stop_gradient(y).reshape(batch, -1, y.shape[3] // len(head.used))
+        embeddings = outside_gradient(y).reshape(batch, -1, y.shape[3] // len(head.used))
         slots = jax.vmap(lambda truths: head.assign(truths, y.shape[1:3], scope.input_size).ravel())(truths)
         count = embeddings.shape[1]
         taken = jax.vmap(is_last, (0, None))(slots, count).ravel()

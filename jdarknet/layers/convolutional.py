@@ -4,20 +4,30 @@ import math
 from collections.abc import Mapping
 from typing import ClassVar
 
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jdarknet import ops
 from jdarknet.layers.affine import Affine, statistics_slots
 from jdarknet.layers.antialiasing import Antialiased, slide
-from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activation_key, window_key
+from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activation_key, clip_key, window_key
 from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map
 from jdarknet.ops.windows import Window, patches
 
 
 class Kernel(Layer):
+    """A layer with a square window.
+
+    Attributes:
+        size: the side of the window.
+        pad: sets `padding` to size/2.
+        padding: the zeros on each side.
+    """
+
     size: int = window_key(1)
     pad: bool = False
     padding: int = window_key(0, low=0)
@@ -33,11 +43,23 @@ def _filter_slots(filters: int, batch_normalize: bool, weights: Slot) -> dict[st
 
 
 class Convolutional(Binarizable, Antialiased, Kernel):
-    """Convolution, batch norm, bias, activation. `pad=1` sets the padding to size/2; dilation multiplies it."""
+    """Convolution, batch norm, bias, activation. Dilation multiplies the padding.
+
+    Attributes:
+        filters: the channels of the output.
+        groups: splits the input and the filters into this many separate convolutions.
+        dilation: the distance between the taps of the window.
+        activation: applied last.
+        share_index: the earlier layer whose arrays this one uses.
+        flipped: the weights file holds the filters transposed.
+        coordconv: the first three channels of the output become x, y and the radius.
+        clip: each update clamps the weights to this magnitude; 0 leaves it to [net].
+    """
 
     sections = ("convolutional", "conv")
+    sources_key = "share_index"
+    size_key = "filters"
     inert = ("bin_output", "dot", "angle", "stream", "wait_stream")
-    refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "coordconv": "0"}
     refused_in_training: ClassVar[Mapping[str, str]] = {
         **Layer.refused_in_training,
         **dict.fromkeys(("assisted_excitation", "cbn", "grad_centr", "reverse"), "0"),
@@ -50,6 +72,8 @@ class Convolutional(Binarizable, Antialiased, Kernel):
     activation: str = activation_key("logistic")
     share_index: int | None = key(default=None, only=ALEXEYAB)
     flipped: bool = False
+    coordconv: bool = key(default=False, only=ALEXEYAB)
+    clip: float = clip_key()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,6 +87,9 @@ class Convolutional(Binarizable, Antialiased, Kernel):
 
     def shares(self) -> int | None:
         return self.share_index
+
+    def weight_bound(self, default: float) -> float:
+        return self.clip or default
 
     def shape(self, *inputs: Shape) -> Shape:
         channels = inputs[0][2]
@@ -78,19 +105,36 @@ class Convolutional(Binarizable, Antialiased, Kernel):
         weights = Slot(shape, "weight", spread=spread, file_axes=axes, binary=self.binary or self.xnor)
         return _filter_slots(self.filters, self.batch_normalize, weights)
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         window = self.window
 
         def product(x: Array, weights: Array) -> Array:
             return ops.conv(x, weights, window.stride, window.padding[0][0], window.dilation[0], self.groups)
 
-        return self.blur(self.weighted(scope, x, product, self.activation, window, self.groups))
+        y = self.blur(self.weighted(scope, x, product, self.activation, window, self.groups))
+        return _with_coordinates(y) if self.coordconv else y
+
+
+def _with_coordinates(y: Array) -> Array:
+    """The first three channels become the column and the row, from -1 to just below 1, and the radius."""
+    _, height, width, channels = y.shape
+    across, down = np.meshgrid(2 * np.arange(width) / width - 1, 2 * np.arange(height) / height - 1)
+    planes = np.stack([across, down, np.hypot(across, down)], axis=-1)[None, :, :, :channels]
+    coordinates = jnp.broadcast_to(jnp.asarray(planes, y.dtype), (*y.shape[:3], planes.shape[3]))
+    return jnp.concatenate([coordinates, y[..., 3:]], axis=3) if channels > 3 else coordinates
 
 
 class Deconvolutional(Affine, Kernel):
-    """Transposed convolution: a side of n becomes (n-1)·stride + size - 2·padding."""
+    """Transposed convolution: a side of n becomes (n-1)·stride + size - 2·padding.
+
+    Attributes:
+        filters: the channels of the output.
+        stride: the factor of enlargement.
+        activation: applied last.
+    """
 
     sections = ("deconvolutional", "deconv")
+    size_key = "filters"
     only = PJREDDIE
 
     filters: int = key(default=1, low=1)
@@ -112,7 +156,7 @@ class Deconvolutional(Affine, Kernel):
     def flops(self, dialect: Dialect, *inputs: Shape) -> int:
         return 2 * self.size**2 * self.filters * math.prod(inputs[0])
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         padding = [(self.size - 1 - self.margin,) * 2] * 2
 
         def product(weights: Array) -> Array:
@@ -122,9 +166,18 @@ class Deconvolutional(Affine, Kernel):
 
 
 class Local(Layer):
-    """A convolution with its own weights and biases at every output position."""
+    """A convolution with its own weights and biases at every output position.
+
+    Attributes:
+        filters: the channels of the output.
+        size: the side of the window.
+        stride: the step of the window.
+        pad: pads so that stride 1 keeps the size.
+        activation: applied last.
+    """
 
     sections = ("local",)
+    size_key = "filters"
 
     filters: int = key(default=1, low=1)
     size: int = window_key(1)
@@ -151,7 +204,7 @@ class Local(Layer):
     def flops(self, dialect: Dialect, *inputs: Shape) -> int:
         return 2 * self.slots(dialect, *inputs)["weights"].size
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         columns = patches(x, self.window)
         weights = scope["weights"].reshape(-1, columns.shape[3], self.filters).astype(x.dtype)
         by_position = columns.reshape(x.shape[0], *weights.shape[:2]).swapaxes(0, 1)

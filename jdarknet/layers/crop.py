@@ -9,11 +9,22 @@ from jax.scipy.ndimage import map_coordinates
 
 from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map
 
 
 class Crop(Layer):
-    """The centre of the input, as 2x-1 unless `noadjust`. Training crops, flips, turns and recolours at random."""
+    """The centre of the input, as 2x-1 unless `noadjust`. Training crops, flips, turns and recolours at random.
+
+    Attributes:
+        crop_height: the height of the output.
+        crop_width: the width of the output.
+        noadjust: keeps the range of the values.
+        flip: training mirrors half of the images.
+        angle: training turns by up to this many degrees.
+        saturation: training multiplies or divides the saturation by up to this.
+        exposure: training multiplies or divides the brightness by up to this.
+        shift: training adds up to ± half of this to each channel.
+    """
 
     sections = ("crop",)
 
@@ -32,7 +43,7 @@ class Crop(Layer):
             raise SizeMismatch(f"the crop is larger than its {width}x{height} input")
         return self.crop_height, self.crop_width, channels
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         if not scope.train:
             top, left = (x.shape[1] - self.crop_height) // 2, (x.shape[2] - self.crop_width) // 2
             return self._adjusted(x[:, top : top + self.crop_height, left : left + self.crop_width])

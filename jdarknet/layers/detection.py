@@ -9,15 +9,27 @@ import numpy as np
 
 from jdarknet import ops
 from jdarknet.layers.base import Layer, Scope
-from jdarknet.layers.head import Decoding, DetectionHead, Grid, Truths, is_first
+from jdarknet.layers.head import Decoded, Decoding, DetectionHead, Grid, Truths, is_first
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Rows, Scalar
+from jdarknet.ops.derivatives import outside_gradient
 
 
 class Detection(DetectionHead):
     """A flat vector over side² cells: the classes of each, then `num` confidences of each, then `num` boxes of each.
 
     A cell learns the first truth that falls in it.
+
+    Attributes:
+        side: the cells along each side of the grid.
+        softmax: takes a softmax over each cell's classes.
+        sqrt: predicts the square roots of widths and heights.
+        rescore: a confidence learns its box's IoU, in place of 1.
+        forced: box 1 learns the truths under a tenth of the image, and box 0 the rest.
+        coord_scale: multiplies the δ of boxes.
+        object_scale: multiplies the δ of a confidence that has a truth.
+        noobject_scale: multiplies the δ of a confidence that has none.
+        class_scale: multiplies the δ of classes.
     """
 
     sections = ("detection",)
@@ -57,18 +69,18 @@ class Detection(DetectionHead):
     def _sizes(self, boxes: Array) -> Array:
         return boxes[..., 2:] * boxes[..., 2:] if self.sqrt else boxes[..., 2:]
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Rows) -> Rows:
         classes, *rest = self._parts(x)
         return self._joined(jax.nn.softmax(classes), *rest) if self.softmax else x
 
-    def decode(self, y: Array, decoding: Decoding) -> tuple[Array, Array]:
+    def decode(self, y: Rows, decoding: Decoding) -> Decoded:
         classes, confidences, boxes = self._parts(y)
         grid, boxes = Grid.of((self.side, self.side), np.ones((self.num, 2))), boxes.reshape(y.shape[0], -1, 4)
         scores = (confidences[..., None] * classes[:, :, None]).reshape(y.shape[0], -1, self.classes)
         return grid.boxes(boxes[..., :2], self._sizes(boxes)), scores
 
-    def cost(self, scope: Scope, y: Array, *inputs: Array) -> Array:
-        delta = self._joined(*jax.vmap(self._delta)(*self._parts(jax.lax.stop_gradient(y)), self.truths(scope)))
+    def cost(self, scope: Scope, y: Rows, *inputs: Rows) -> Scalar:
+        delta = self._joined(*jax.vmap(self._delta)(*self._parts(outside_gradient(y)), self.truths(scope)))
         return ops.with_delta(inputs[0], (delta**2).sum(), delta)
 
     def _delta(self, classes: Array, confidences: Array, boxes: Array, truths: Truths) -> tuple[Array, Array, Array]:
@@ -87,7 +99,9 @@ class Detection(DetectionHead):
             best = (sizes.prod(1) < 0.1).astype(jnp.int32)
 
         target = iou[jnp.arange(len(best)), best] if self.rescore else 1
-        class_delta = self.class_scale * (jax.nn.one_hot(truths.classes, self.classes) - classes[cells])
+        class_delta = self.class_scale * (
+            jax.nn.one_hot(truths.classes, self.classes, dtype=classes.dtype) - classes[cells]
+        )
         object_delta = self.object_scale * (target - confidences[cells, best])
         wanted = jnp.concatenate([offsets, jnp.sqrt(sizes) if self.sqrt else sizes], 1)
         return (

@@ -18,6 +18,9 @@ class GaussianYolo(Yolo):
 
     With error e, n = exp(-e²/2σ²)/(√(2π)(σ+0.3)) and k = ½(2-wh)·n/(n+1e-9), a mean's δ is k·e/σ² unless an IoU
     loss replaces it, and σ's is k·(e²/σ³ - 1/(σ+0.3)).
+
+    Attributes:
+        uc_normalizer: multiplies the δ of each σ.
     """
 
     sections = ("Gaussian_yolo",)
@@ -44,7 +47,7 @@ class GaussianYolo(Yolo):
         return (delta**2).sum()
 
     def _averaged(self, object_delta: Array) -> Array:
-        return True
+        return jnp.ones(object_delta.shape, bool)
 
     def _box_delta(self, y: Array, grid: Grid, truth: Array, weights: Array) -> Array:
         sigma = y[:, 1:8:2]

@@ -1,10 +1,10 @@
 """What the detection heads share."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from jdarknet import ops
 from jdarknet.formats.errors import warn
@@ -12,25 +12,28 @@ from jdarknet.formats.tree import ClassMap
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import AnyArray, Array, Map, require_shape
 from jdarknet.ops.boxes import shape_iou
+from jdarknet.ops.derivatives import outside_gradient
+
+# Boxes as (cx, cy, w, h) relative to the input, and their scores.
+Decoded: TypeAlias = tuple[Float[Array, "batch slots 4"], Float[Array, "batch slots classes"]]
 
 
 class Truths(NamedTuple):
     """The rows of one image's truth."""
 
-    classes: Array  # [M]
-    boxes: Array  # [M, 4]
-    present: Array  # [M]; false for padding
+    classes: Int[Array, " truths"]
+    boxes: Float[Array, "truths 4"]
+    present: Bool[Array, " truths"]  # false for padding
 
     def take(self, rows: Array) -> "Truths":
         return Truths(*(array[rows] for array in self))
 
     def cells(self, height: int, width: int) -> Array:
         """The grid cell of each centre, in reading order."""
-        column, row = (
-            jnp.clip(self.boxes[:, i] * n, 0, n - 1).astype(jnp.int32) for i, n in enumerate((width, height))
-        )
+        column = jnp.clip(self.boxes[:, 0] * width, 0, width - 1).astype(jnp.int32)
+        row = jnp.clip(self.boxes[:, 1] * height, 0, height - 1).astype(jnp.int32)
         return row * width + column
 
     def overlaps(self, boxes: Array) -> Array:
@@ -49,12 +52,13 @@ class Grid(NamedTuple):
     """Where each slot, one for every cell and anchor, stands. Slots run cell by cell."""
 
     size: Shape  # height and width
-    cells: Array  # [S, 2]: column and row
-    anchors: Array  # [S, 2]: width and height, relative to the image
+    cells: Float[AnyArray, "slots 2"]  # column and row
+    anchors: Float[AnyArray, "slots 2"]  # width and height, relative to the image
 
     @classmethod
     def of(cls, size: Shape, anchors: np.ndarray) -> "Grid":
-        cells = np.indices(size, np.float32)[::-1].reshape(2, -1).T
+        rows, columns = np.indices(size, np.float32)
+        cells = np.stack([columns.ravel(), rows.ravel()], axis=1)
         return cls(size, cells.repeat(len(anchors), 0), np.tile(anchors.astype(np.float32), (len(cells), 1)))
 
     @property
@@ -73,9 +77,9 @@ class Grid(NamedTuple):
         return boxes[..., :2] * self.extent - self.cells, boxes[..., 2:] / self.anchors
 
 
-def shape_overlaps(sizes: Array, truths: Truths, kind: str = "iou") -> Array:
+def shape_overlaps(sizes: AnyArray, truths: Truths, kind: str = "iou") -> Array:
     """[M, A]: the IoU of each truth with each of [..., A, 2] widths and heights, about one centre."""
-    return shape_iou(sizes, truths.boxes[:, None, 2:], kind)
+    return shape_iou(jnp.asarray(sizes), truths.boxes[:, None, 2:], kind)
 
 
 def is_last(slots: Array, count: int) -> Array:
@@ -96,7 +100,17 @@ def focal_weight(p: Array) -> Array:
 
 
 class DetectionHead(Loss):
-    """A head that predicts boxes. `jitter`, `resize` and `random` steer the augmentation of its training data."""
+    """A head that predicts boxes. The last head's keys steer the augmentation.
+
+    Attributes:
+        classes: the number of classes.
+        num: the number of anchors, or for [detection] of boxes in a cell.
+        max: training refuses an image with more boxes than this.
+        jitter: training moves each edge of the image by up to this share of it.
+        resize: training zooms by up to this factor.
+        random: trains at a new input size every ten iterations, up to this factor from [net]'s; 1 means 1.4.
+        map: a file that gives, for each class of the data set, the network's class.
+    """
 
     is_head = True
     overlap: ClassVar[tuple[str, float]] = ("iou", 0.0)  # the measure and exponent for NMS
@@ -113,8 +127,7 @@ class DetectionHead(Loss):
         """The channels, or for a flat head the values, that it must be given."""
         raise NotImplementedError
 
-    def decode(self, y: Array, decoding: Decoding) -> tuple[Array, Array]:
-        """Boxes [B, N, 4] as (cx, cy, w, h) relative to the input, and class scores [B, N, classes]."""
+    def decode(self, y: Map, decoding: Decoding) -> Decoded:
         raise NotImplementedError
 
     def __post_init__(self) -> None:
@@ -125,8 +138,8 @@ class DetectionHead(Loss):
     def truths(self, scope: Scope) -> Truths:
         """The batch's truths, with a leading axis to `vmap` over."""
         truth = scope.truth
-        if truth.ndim != 3 or truth.shape[2] != 5:
-            raise ValueError(f"a detector's truth is [B, M, 5] rows of (class, cx, cy, w, h), not {truth.shape}")
+        assert truth is not None
+        require_shape("a detector's truth", truth, [None, None, 5], "[B, M, 5], rows of (class, cx, cy, w, h)")
         truth = truth if truth.shape[1] else jnp.zeros((len(truth), 1, 5))
         classes = truth[..., 0].astype(jnp.int32)
         known = (classes >= 0) & (classes < (len(self.map.classes) if self.map else self.classes))
@@ -137,10 +150,16 @@ class DetectionHead(Loss):
 
 def frozen(y: Array, entries: int) -> Array:
     """A head's output as [B, slots, entries], outside differentiation."""
-    return jax.lax.stop_gradient(y).reshape(y.shape[0], -1, entries)
+    return outside_gradient(y).reshape(y.shape[0], -1, entries)
 
 
 class AnchorHead(DetectionHead):
+    """A head whose boxes are multiples of anchors.
+
+    Attributes:
+        anchors: a width and a height for each anchor: in pixels, but for [region] in cells.
+    """
+
     anchors: tuple[float, ...] | None = key(default=None, low=1e-6)
 
     def __post_init__(self) -> None:

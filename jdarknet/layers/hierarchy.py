@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdarknet.formats.tree import Tree
-from jdarknet.ops.arrays import Array, namespace
+from jdarknet.ops.arrays import AnyArray, Array, namespace
 
 
 def _among_siblings(reduce: Callable[..., Array], x: Array, tree: Tree) -> Array:
@@ -36,7 +36,7 @@ def descend(probabilities: Array, tree: Tree, thresh: float) -> Array:
     return (absolute(jnp.where(likeliest, probabilities, 0), tree) > thresh) | (likeliest & (tree.groups == 0))
 
 
-def targets(classes: Array, tree: Tree) -> tuple[Array, Array]:
+def targets(classes: AnyArray, tree: Tree) -> tuple[Array, Array]:
     """For each of `classes`, two masks over all classes: it and its ancestors; and those with their siblings."""
     xp = namespace(classes)
     lineages = xp.asarray(tree.lineages)[classes][..., None]

@@ -1,9 +1,11 @@
 """Recurrent layers with a cell."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 
 from jdarknet import ops
@@ -12,7 +14,7 @@ from jdarknet.layers.connected import Connected
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.layers.recurrent import Call, ConvRecurrent, Parts, Recurrent
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map
 
 
 def _gate_parts(gates: str, layer: Layer, shape: Shape) -> Parts:
@@ -35,8 +37,21 @@ def _lstm_step(
     return gate("o", cell) * ops.activate(cell, squash), cell
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _constrained(cell: Array, limit: int) -> Array:
+    """Clipped, with a slope of 1 everywhere."""
+    return jnp.clip(cell, -limit, limit)
+
+
+_constrained.defjvp(lambda limit, cell, tangent: (_constrained(cell[0], limit), tangent[0]))
+
+
 class Lstm(Recurrent):
-    """c = f·c + i·g, and h = o·tanh(c)."""
+    """c = f·c + i·g, and h = o·tanh(c).
+
+    Attributes:
+        output: the size of h and of c.
+    """
 
     sections = ("lstm",)
     takes = "vector"
@@ -59,8 +74,13 @@ class Lstm(Recurrent):
 
 
 class ConvLstm(ConvRecurrent):
-    """[lstm] with convolutions, each followed by `activation`. The cell is clipped to ±`state_constrain`, which
-    defaults to 32·time_steps. With `peephole`, the gates also see the cell."""
+    """[lstm] with convolutions, each followed by `activation`.
+
+    Attributes:
+        lstm_activation: in place of tanh.
+        peephole: the gates also see the cell.
+        state_constrain: clips the cell to this magnitude; by default 32·time_steps, and 0 does not clip.
+    """
 
     sections = ("conv_lstm",)
     only = ALEXEYAB
@@ -86,9 +106,9 @@ class ConvLstm(ConvRecurrent):
     def step(self, call: Call, carry: Any, inputs: dict[str, Array]) -> tuple[Any, Array]:
         state, cell = _lstm_step(call, carry, inputs, self.lstm_activation, self.peephole)
         if limit := self.state_constrain:
-            cell = ops.straight_through(lambda cell: jnp.clip(cell, -limit, limit))(cell)
+            cell = _constrained(cell, limit)
         return (state, cell), state
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         limit = 32 * scope.time_steps if self.state_constrain is None else self.state_constrain
         return Recurrent.__call__(dataclasses.replace(self, state_constrain=limit), scope, x)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdarknet import ops
-from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activation_key
+from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activation_key, clip_key
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Floats, Map
 from jdarknet.ops.sweeps import per_channel
 
 
@@ -20,9 +20,16 @@ def _differing(inputs: tuple[Shape, ...]) -> SizeMismatch:
 
 
 class Route(Layer):
-    """Concatenates `layers` along channels, taking slice `group_id` of `groups` from each."""
+    """Concatenates `layers` along channels, taking slice `group_id` of `groups` from each.
+
+    Attributes:
+        layers: the layers to join; a negative number counts back from this one.
+        groups: cuts each one's channels into this many slices.
+        group_id: the slice to take, from 0.
+    """
 
     sections = ("route",)
+    sources_key = "layers"
     inert = ("stream", "wait_stream")
 
     layers: tuple[int, ...] = key()
@@ -39,15 +46,25 @@ class Route(Layer):
             raise _differing(inputs)
         return *inputs[0][:2], sum(shape[2] for shape in inputs) // self.groups
 
-    def __call__(self, scope: Scope, *inputs: Array) -> Array:
+    def __call__(self, scope: Scope, *inputs: Map) -> Map:
         widths = [x.shape[3] // self.groups for x in inputs]
         return jnp.concatenate([x[..., self.group_id * n : (self.group_id + 1) * n] for x, n in zip(inputs, widths)], 3)
 
 
 class Shortcut(Layer):
-    """Adds the layers `from` to the previous one, over the channels they share. Other sizes are sampled by a stride."""
+    """Adds the layers `from` to the previous one, over the channels they share. Other sizes are sampled by a stride.
+
+    Attributes:
+        from_: the layers to add; a negative number counts back from this one.
+        activation: applied to the sum.
+        alpha: multiplies the previous layer.
+        beta: multiplies the layers `from`.
+        weights_type: learns a weight for each term (per_feature, per_layer), or for each channel of each.
+        weights_normalization: makes the weights sum to 1, after a relu or as a softmax.
+    """
 
     sections = ("shortcut",)
+    sources_key = "from"
 
     from_: tuple[int, ...] = key(name="from")
     activation: str = activation_key("linear")
@@ -83,7 +100,7 @@ class Shortcut(Layer):
         weights = jnp.exp(weights - weights.max(0, keepdims=True)) if softmax else jnp.maximum(weights, 0)
         return weights / (weights.sum(0, keepdims=True) + 1e-4)
 
-    def __call__(self, scope: Scope, y: Array, *others: Array) -> Array:
+    def __call__(self, scope: Scope, y: Map, *others: Map) -> Map:
         terms = [_aligned(x if self.beta == 1 else x * self.beta, y.shape) for x in others]
         if self.alpha != 1:  # it scales the overlap only
             y = y + (self.alpha - 1) * y * _aligned(jnp.ones_like(others[0]), y.shape)
@@ -105,9 +122,15 @@ def _aligned(x: Array, shape: Shape) -> Array:
 
 
 class Sam(Layer):
-    """Multiplies the layer `from` by the previous one."""
+    """Multiplies the layer `from` by the previous one.
+
+    Attributes:
+        from_: the layer to multiply; a negative number counts back from this one.
+        activation: applied to the product.
+    """
 
     sections: ClassVar[tuple[str, ...]] = ("sam",)
+    sources_key = "from"
     only = ALEXEYAB
 
     from_: int = key(name="from")
@@ -124,12 +147,16 @@ class Sam(Layer):
             raise _differing(inputs)
         return inputs[1]
 
-    def __call__(self, scope: Scope, factors: Array, x: Array) -> Array:
+    def __call__(self, scope: Scope, factors: Map, x: Map) -> Map:
         return ops.activate(x * factors, self.activation)
 
 
 class ScaleChannels(Sam):
-    """Multiplies the layer `from` by the previous one: a factor a channel, or with `scale_wh` a position."""
+    """Multiplies the layer `from` by the previous one: a factor a channel, or with `scale_wh` a position.
+
+    Attributes:
+        scale_wh: the previous layer has a factor for each position, in place of each channel.
+    """
 
     sections = ("scale_channels",)
 
@@ -140,9 +167,18 @@ class ScaleChannels(Sam):
 
 
 class Implicit(Layer):
-    """A learnt constant, the same for every image."""
+    """A learnt constant, the same for every image.
+
+    Attributes:
+        filters: the channels of the output.
+        atoms: the height of the output.
+        mean: of the initial values.
+        std: the initial values lie uniformly within this of the mean.
+        clip: each update clamps the values to this magnitude; 0 does not.
+    """
 
     sections = ("implicit",)
+    size_key = "filters"
     only = ALEXEYAB
     takes = "any"
 
@@ -150,6 +186,10 @@ class Implicit(Layer):
     atoms: int = key(default=1, low=1)
     mean: float = 0.0
     std: float = 0.2
+    clip: float = clip_key()
+
+    def weight_bound(self, default: float) -> float:
+        return self.clip
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.atoms, 1, self.filters
@@ -160,5 +200,5 @@ class Implicit(Layer):
     def flops(self, dialect: Dialect, *inputs: Shape) -> int:
         return 0
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Floats) -> Map:
         return jnp.broadcast_to(scope["weights"][None].astype(x.dtype), (x.shape[0], *self.shape()))

@@ -10,10 +10,17 @@ from jdarknet.layers.base import Layer, Scope, Shape, window_key
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
 from jdarknet.layers.keys import key
 from jdarknet.ops import pooling
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Map, Rows
 
 
 class Pool(Strided):
+    """A layer that reduces each window to one value.
+
+    Attributes:
+        size: the side of the window; by default `stride`.
+        padding: that of both sides together; by default size - 1.
+    """
+
     size: int | None = window_key(None)
     padding: int | None = window_key(None, low=0)
 
@@ -31,7 +38,12 @@ class Pool(Strided):
 
 
 class Maxpool(Pool, Antialiased):
-    """`size` defaults to `stride`. `padding` is a total, size-1 by default. `maxpool_depth` pools channels instead."""
+    """The maximum of each window.
+
+    Attributes:
+        maxpool_depth: takes the maximum over channels, in place of positions.
+        out_channels: with `maxpool_depth`, output i pools every channel that is i modulo this.
+    """
 
     sections = ("maxpool", "max")
     refused: ClassVar[Mapping[str, str]] = {**Layer.refused, "maxpool_zero_nonmax": "0"}
@@ -48,7 +60,7 @@ class Maxpool(Pool, Antialiased):
             raise self.fault(f"out_channels must divide the {channels} input channels", "out_channels")
         return *self.blurred_size((height, width)), self.out_channels
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         if self.maxpool_depth:
             stacked = x.reshape(x.shape[0], x.shape[1] * x.shape[2], -1, self.out_channels)
             return self.blur(pooling.column_maximum(stacked).reshape(*x.shape[:3], self.out_channels))
@@ -64,7 +76,7 @@ class LocalAvgpool(Pool):
     def shape(self, *inputs: Shape) -> Shape:
         return *slide(pooling.pool_window(self.side, self.strides, self.padding), inputs[0]), inputs[0][2]
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         return pooling.local_avgpool(x, self.side, self.strides, self.padding)
 
 
@@ -76,5 +88,5 @@ class Avgpool(Layer):
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0][2:]
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Rows:
         return ops.avgpool(x)

@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -13,14 +12,21 @@ from jdarknet.layers.base import Layer, Scope, Shape, Slot, activation_key, wind
 from jdarknet.layers.convolutional import Convolutional, Kernel
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Floats, Map
 
 Parts = dict[str, tuple[Layer, Shape]]  # sublayers, each with the shape of its input, in the order of the weights file
 Call = Callable[[str, Array], Array]  # runs a sublayer by name
 
 
 class Recurrent(Layer):
+    """A layer with sublayers and a hidden state.
+
+    Attributes:
+        batch_normalize: every sublayer has batch norm.
+    """
+
     is_recurrent = True
+    size_key = "output"
 
     batch_normalize: bool = False
 
@@ -45,30 +51,46 @@ class Recurrent(Layer):
             for name, slot in layer.slots(dialect, shape).items()
         }
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Floats) -> Floats:
         parts = {name: layer for name, (layer, _) in self.parts(scope.dialect, x.shape[1:]).items()}
+        sublayers = _Sublayers(parts, scope, step_by_step=scope.train and self.batch_normalize)
+        inputs = {name: sublayers.at_each_step(name, by_step(x, scope)) for name in parts if name.startswith("input")}
+        if scope.carry is None:
+            first_input = next(iter(inputs.values()))[0]
+            scope.carry = self.blank(jnp.zeros_like(first_input))
+        scope.carry, ys = sublayers.scan(self.step, scope.carry, inputs)
+        if "output" in parts:
+            ys = sublayers.at_each_step("output", ys)
+        return lax.collapse(ys, 0, 2)
 
-        def scan(step: Callable[[Call, Any, Any], tuple[Any, Array]], carry: Any, xs: Any) -> tuple[Any, Array]:
-            """Scans over time, threading the rolling statistics, which batch norm updates at every step."""
 
-            def body(both: tuple[Any, dict], x: Any) -> tuple[tuple[Any, dict], Array]:
-                inner = dataclasses.replace(scope, state={**scope.state, **both[1]})
-                carry, y = step(lambda name, x: parts[name](inner.child(name), x), both[0], x)
-                return (carry, inner.state if scope.train else {}), y
+class _Sublayers(NamedTuple):
+    parts: dict[str, Layer]
+    scope: Scope
+    step_by_step: bool  # batch norm takes each step's own statistics
 
-            (carry, state), ys = lax.scan(body, (carry, dict(scope.state) if scope.train else {}), xs)
-            scope.state.update(state)
-            return carry, ys
+    def call(self, name: str, x: Array) -> Array:
+        return self.parts[name](self.scope.child(name), x)
 
-        def each_step(name: str, xs: Array) -> Array:
-            if scope.train and self.batch_normalize:
-                return scan(lambda call, _, x: (None, call(name, x)), None, xs)[1]
-            return by_step(parts[name](scope.child(name), lax.collapse(xs, 0, 2)), scope)  # one large product
+    def scan(self, step: Callable[[Call, Any, Any], tuple[Any, Array]], carry: Any, xs: Any) -> tuple[Any, Array]:
+        """Scans over time, threading the rolling statistics, which batch norm updates at every step."""
+        scope = self.scope
 
-        inputs = {name: each_step(name, by_step(x, scope)) for name in parts if name.startswith("input")}
-        first = self.blank(jnp.zeros_like(jax.tree.leaves(inputs)[0][0])) if scope.carry is None else scope.carry
-        scope.carry, ys = scan(self.step, first, inputs)
-        return lax.collapse(each_step("output", ys) if "output" in parts else ys, 0, 2)
+        def body(carried: tuple[Any, dict], x: Any) -> tuple[tuple[Any, dict], Array]:
+            carry, statistics = carried
+            inner = dataclasses.replace(scope, state=scope.state | statistics)
+            carry, y = step(self._replace(scope=inner).call, carry, x)
+            return (carry, inner.state if scope.train else {}), y
+
+        (carry, statistics), ys = lax.scan(body, (carry, dict(scope.state) if scope.train else {}), xs)
+        scope.state.update(statistics)
+        return carry, ys
+
+    def at_each_step(self, name: str, xs: Array) -> Array:
+        if self.step_by_step:
+            _, ys = self.scan(lambda call, _, x: (None, call(name, x)), None, xs)
+            return ys
+        return by_step(self.call(name, lax.collapse(xs, 0, 2)), self.scope)  # one large product
 
 
 def by_step(x: Array, scope: Scope) -> Array:
@@ -76,7 +98,16 @@ def by_step(x: Array, scope: Scope) -> Array:
 
 
 class ConvRecurrent(Recurrent, Kernel):
-    """A recurrent layer whose sublayers are convolutions that keep the size of the map."""
+    """A recurrent layer whose sublayers are convolutions that keep the size of the map.
+
+    Attributes:
+        output: the channels of the output.
+        stride: must be 1.
+        dilation: the distance between the taps of each convolution.
+        groups: those of each convolution.
+        xnor: each convolution is xnor.
+        activation: follows each convolution.
+    """
 
     output: int = key(default=1, low=1)
     stride: int = key(default=1, low=1, high=1)
@@ -85,6 +116,13 @@ class ConvRecurrent(Recurrent, Kernel):
     groups: int = key(default=1, low=1, only=ALEXEYAB)
     xnor: bool = key(default=False, only=ALEXEYAB)
     activation: str = activation_key("logistic")
+
+    @property
+    def takes_signs(self) -> bool:
+        return self.xnor
+
+    def in_floats(self) -> Self:
+        return dataclasses.replace(self, xnor=False)
 
     def convolution(self, filters: int, padding: int) -> Convolutional:
         if 2 * padding != self.size - 1:
@@ -96,7 +134,11 @@ class ConvRecurrent(Recurrent, Kernel):
 
 
 class History(Layer):
-    """Stacks the last `history_size` steps along channels, newest first, with zeros before the start."""
+    """Stacks the last `history_size` steps along channels, newest first, with zeros before the start.
+
+    Attributes:
+        history_size: how many steps are stacked.
+    """
 
     sections = ("history",)
     only = ALEXEYAB
@@ -107,9 +149,10 @@ class History(Layer):
     def shape(self, *inputs: Shape) -> Shape:
         return *inputs[0][:2], inputs[0][2] * self.history_size
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         xs, kept = by_step(x, scope), self.history_size - 1
         past = jnp.zeros((kept, *xs.shape[1:]), x.dtype) if scope.carry is None else scope.carry
         timeline = jnp.concatenate([past, xs])
         scope.carry = timeline[scope.steps :]
-        return lax.collapse(jnp.concatenate([timeline[i : i + scope.steps] for i in range(kept, -1, -1)], -1), 0, 2)
+        newest_first = [timeline[kept - age : kept - age + scope.steps] for age in range(self.history_size)]
+        return lax.collapse(jnp.concatenate(newest_first, -1), 0, 2)

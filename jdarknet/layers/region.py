@@ -14,6 +14,7 @@ from jdarknet.layers.base import Layer, Scope
 from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.head import (
     AnchorHead,
+    Decoded,
     Decoding,
     Grid,
     Truths,
@@ -24,13 +25,26 @@ from jdarknet.layers.head import (
     shape_overlaps,
 )
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map, Scalar
 
 _WARM_UP_IMAGES = 12800  # until then, boxes with no truth are pulled towards their anchors
 
 
 class Region(AnchorHead):
-    """For each anchor, given in cells: x, y, w, h, objectness and classes. Its δ keeps the logistic's slope."""
+    """For each anchor, given in cells: x, y, w, h, objectness and classes. Its δ keeps the logistic's slope.
+
+    Attributes:
+        softmax: takes a softmax over the classes. Without it pjreddie's are logistic, and AlexeyAB's stay raw.
+        tree: a file with a hierarchy of classes; each set of siblings has a softmax.
+        bias_match: a truth goes to the anchor of the nearest shape, in place of the nearest prediction.
+        rescore: objectness learns its box's IoU, in place of 1.
+        thresh: a box with more IoU with a truth than this is not taught that it is background.
+        coord_scale: multiplies the δ of boxes.
+        object_scale: multiplies the δ of an objectness that has a truth.
+        noobject_scale: multiplies the δ of an objectness that has none.
+        class_scale: multiplies the δ of classes.
+        focal_loss: weighs down the δ of classes that are already right.
+    """
 
     sections = ("region",)
     inert = ("absolute", "log", "sqrt", "mask_scale")
@@ -59,9 +73,10 @@ class Region(AnchorHead):
         return self.num * (5 + self.classes)
 
     def _grid(self, y: Array) -> Grid:
-        return Grid.of(y.shape[1:3], self.anchor_sizes[: self.num] / np.array(y.shape[2:0:-1]))
+        _, height, width, _ = y.shape
+        return Grid.of((height, width), self.anchor_sizes[: self.num] / np.array([width, height]))
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         slots = x.reshape(x.shape[0], -1, 5 + self.classes)
         boxes, classes = slots[..., :5], slots[..., 5:]
         if self.tree:
@@ -73,7 +88,7 @@ class Region(AnchorHead):
         boxes = jnp.where(np.isin(range(5), (2, 3)), boxes, jax.nn.sigmoid(boxes))
         return jnp.concatenate([boxes, classes], -1).reshape(x.shape)
 
-    def decode(self, y: Array, decoding: Decoding) -> tuple[Array, Array]:
+    def decode(self, y: Map, decoding: Decoding) -> Decoded:
         grid = self._grid(y)
         y = y.reshape(y.shape[0], len(grid.cells), 5 + self.classes)
         boxes, objectness, classes = grid.boxes(y[..., :2], jnp.exp(y[..., 2:4])), y[..., 4:5], y[..., 5:]
@@ -89,7 +104,7 @@ class Region(AnchorHead):
         index = np.arange(self.classes, dtype=np.int32)
         return boxes, jnp.where(index == jnp.where(passed, index, -1).max(-1, keepdims=True), scores, 0)
 
-    def cost(self, scope: Scope, y: Array, *inputs: Array) -> Array:
+    def cost(self, scope: Scope, y: Map, *inputs: Map) -> Scalar:
         grid, slots = self._grid(y), frozen(y, 5 + self.classes)
         plain = jax.vmap(lambda *image: self._delta(scope, grid, *image))(slots, self.truths(scope))
         delta = plain * jnp.where(np.isin(range(5 + self.classes), (0, 1, 4)), slots * (1 - slots), 1)

@@ -11,12 +11,17 @@ from jdarknet.formats import limits
 from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, window_key
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Floats, Map
 from jdarknet.ops.resampling import depth_to_space, reinterpret, space_to_depth
 
 
 class Upsample(Layer):
-    """Nearest-neighbour enlargement, times `scale`. A negative stride sums blocks."""
+    """Nearest-neighbour enlargement, times `scale`. A negative stride sums blocks.
+
+    Attributes:
+        stride: the factor of enlargement, or if negative the side of the blocks.
+        scale: multiplies the output.
+    """
 
     sections = ("upsample",)
 
@@ -31,12 +36,17 @@ class Upsample(Layer):
             raise SizeMismatch("its input is smaller than one block")
         return height, width, inputs[0][2]
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         return ops.upsample(x if self.scale == 1 else x * self.scale, self.stride)
 
 
 class Reorg3d(Layer):
-    """Space to depth; with `reverse`, depth to space."""
+    """Space to depth; with `reverse`, depth to space.
+
+    Attributes:
+        stride: the side of the blocks that move between space and channels.
+        reverse: goes from channels to space.
+    """
 
     sections: ClassVar[tuple[str, ...]] = ("reorg3d",)
     only: ClassVar[Dialect | None] = ALEXEYAB
@@ -57,12 +67,16 @@ class Reorg3d(Layer):
         if channels % self.stride**2:
             raise self.fault(f"the square of the stride must divide the {channels} input channels", "stride")
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         return (depth_to_space if self.reverse else space_to_depth)(x, self.stride)
 
 
 class Reorg(Reorg3d):
-    """YOLOv2's shuffle, which is not space to depth, though `reverse` is depth to space. `extra` appends zeros."""
+    """YOLOv2's shuffle, which is not space to depth, though `reverse` is depth to space.
+
+    Attributes:
+        extra: flattens the input and appends this many zeros, in place of the shuffle.
+    """
 
     sections = ("reorg",)
     only = None
@@ -76,7 +90,7 @@ class Reorg(Reorg3d):
         self.require_whole_blocks(inputs[0][2])
         return super().shape(*inputs)
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Floats:
         (height, width, channels), stride = x.shape[1:], self.stride
         if self.extra:
             return jnp.pad(reinterpret(x, (height * width * channels,)), ((0, 0), (0, self.extra)))

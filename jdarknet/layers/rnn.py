@@ -12,6 +12,12 @@ from jdarknet.ops.arrays import Array
 
 
 class Elman(Recurrent):
+    """A recurrent layer whose state is the sum of two sublayers.
+
+    Attributes:
+        shortcut: adds the previous state to the new one.
+    """
+
     shortcut: bool = False
 
     def step(self, call: Call, carry: Any, inputs: dict[str, Array]) -> tuple[Any, Array]:
@@ -21,7 +27,14 @@ class Elman(Recurrent):
 
 
 class Rnn(Elman):
-    """h = f(Ux) + f(Wh), plus h with `shortcut`; y = f(Vh). `logistic` = 1 or 2 makes W's f logistic or loggy."""
+    """h = f(Ux) + f(Wh), plus h with `shortcut`; y = f(Vh).
+
+    Attributes:
+        output: the size of y.
+        hidden: the size of h; by default 1 for AlexeyAB, and always `output` for pjreddie.
+        activation: f.
+        logistic: 1 makes W's f logistic, and 2 loggy.
+    """
 
     sections = ("rnn",)
     takes = "vector"
@@ -50,7 +63,13 @@ class Rnn(Elman):
 
 
 class Crnn(Elman, ConvRecurrent):
-    """[rnn] with convolutions. pjreddie's `hidden_filters` and `output_filters` imply padded 3×3 ones."""
+    """[rnn] with convolutions. pjreddie's `hidden_filters` and `output_filters` imply padded 3×3 ones.
+
+    Attributes:
+        hidden: the channels of the state.
+        hidden_filters: in place of `hidden`.
+        output_filters: in place of `output`.
+    """
 
     sections = ("crnn",)
 
@@ -72,7 +91,12 @@ class Crnn(Elman, ConvRecurrent):
 
 
 class Gru(Recurrent):
-    """h = z·h + (1-z)·f(Ux + W(r·h)), where f is the logistic, or tanh with `tanh`."""
+    """h = z·h + (1-z)·f(Ux + W(r·h)), where f is the logistic, or tanh with `tanh`.
+
+    Attributes:
+        output: the size of h.
+        tanh: f is tanh.
+    """
 
     sections = ("gru",)
     takes = "vector"
@@ -85,8 +109,9 @@ class Gru(Recurrent):
 
     def parts(self, dialect: Dialect, shape: Shape) -> Parts:
         gate = Connected(output=self.output, activation="linear", batch_normalize=self.batch_normalize)
-        sides = [("input", shape), ("state", (self.output,))][:: 1 if dialect.gru_inputs_first else -1]
-        return {f"{side}_{name}": (gate, size) for side, size in sides for name in "zrh"}
+        inputs: Parts = {f"input_{name}": (gate, shape) for name in "zrh"}
+        states: Parts = {f"state_{name}": (gate, (self.output,)) for name in "zrh"}
+        return inputs | states if dialect.gru_inputs_first else states | inputs
 
     def step(self, call: Call, carry: Any, inputs: dict[str, Array]) -> tuple[Any, Array]:
         z, r = (ops.activate(inputs[f"input_{name}"] + call(f"state_{name}", carry), "logistic") for name in "zr")

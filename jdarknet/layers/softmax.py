@@ -11,7 +11,7 @@ from jdarknet.layers import hierarchy
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.layers.cost import truth_for
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Floats, Scalar
 from jdarknet.ops.resampling import reinterpret
 
 
@@ -19,6 +19,13 @@ class Softmax(Loss):
     """Softmax over each of `groups`, over the siblings of a `tree`, or with `spatial` over each position's channels.
 
     Its δ is truth - y. In `jd.loss` the δ of a later [cost] passes through it unchanged, with no Jacobian.
+
+    Attributes:
+        groups: cuts the input into this many parts, each with a softmax of its own.
+        temperature: divides the input.
+        tree: a file with a hierarchy of classes; each set of siblings has a softmax.
+        spatial: keeps the map, with a softmax at each position.
+        noloss: it has no cost of its own, for use before [cost].
     """
 
     sections = ("softmax", "soft")
@@ -49,13 +56,18 @@ class Softmax(Loss):
             return hierarchy.log_softmax(logits, self.tree)
         return jax.nn.log_softmax(logits.reshape(*logits.shape[:-1], self.groups, -1)).reshape(logits.shape)
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def log_probabilities(self, x: Array) -> Array:
+        """From its input, and differentiated by calculus."""
+        return self._log_softmax(self._logits(x))
+
+    def __call__(self, scope: Scope, x: Floats) -> Floats:
         def softmax(logits: Array) -> Array:
             return jnp.exp(self._log_softmax(logits))
 
-        return (softmax if scope.truth is None else ops.straight_through(softmax))(self._logits(x))
+        rule = softmax if scope.truth is None else ops.straight_through(softmax, name="[softmax] in a loss")
+        return rule(self._logits(x))
 
-    def cost(self, scope: Scope, y: Array, *inputs: Array) -> Array:
+    def cost(self, scope: Scope, y: Floats, *inputs: Floats) -> Scalar:
         if self.noloss:
             return jnp.zeros((), y.dtype)
         logits, truth = self._logits(inputs[0]), truth_for(scope, y)

@@ -13,6 +13,7 @@ from jdarknet.layers.base import Scope, Shape
 from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.head import (
     AnchorHead,
+    Decoded,
     Decoding,
     Grid,
     Truths,
@@ -23,7 +24,7 @@ from jdarknet.layers.head import (
     shape_overlaps,
 )
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map, Scalar
 
 _IOUS = ("iou", "giou", "diou", "ciou")
 
@@ -31,7 +32,29 @@ _IOUS = ("iou", "giou", "diou", "ciou")
 class Yolo(AnchorHead):
     """For each anchor of `mask`: x, y, w, h, objectness and classes, all but w and h through the logistic.
 
-    Its δ leaves out the logistic's slope and `scale_x_y`. `iou_normalizer` defaults to 0.75, or 1 for pjreddie.
+    Its δ leaves out the logistic's slope and `scale_x_y`.
+
+    Attributes:
+        mask: the anchors that this head predicts; by default all.
+        ignore_thresh: a box with more IoU with a truth than this is not taught that it is background.
+        truth_thresh: a box with more IoU with a truth than this learns it, whatever its anchor.
+        scale_x_y: stretches the range of a centre about the middle of its cell.
+        new_coords: the input is already through the logistic, and a side is 4t² times its anchor in place of eᵗ.
+        iou_loss: the loss of a box: the squared error of its entries, or a kind of IoU.
+        iou_thresh: a truth is also learnt by every anchor whose shape overlaps it by more than this.
+        iou_thresh_kind: the measure for `iou_thresh`.
+        iou_normalizer: multiplies the δ of boxes; by default 0.75, or 1 for pjreddie.
+        obj_normalizer: multiplies the δ of objectness.
+        cls_normalizer: with `counters_per_class`, multiplies the δ of the true class.
+        delta_normalizer: multiplies the whole δ.
+        max_delta: bounds the δ of an IoU loss, and the weights from `counters_per_class`.
+        objectness_smooth: boxes above `ignore_thresh` learn their IoU as their objectness.
+        label_smooth_eps: the targets of classes become 1 - ε/2 and ε/2.
+        focal_loss: weighs down the δ of classes that are already right.
+        counters_per_class: how many boxes each class has; rarer ones weigh more.
+        show_details: with an IoU loss, 0 prints the sum of δ² as the loss. The gradient is the same.
+        nms_kind: the overlap that NMS measures: DIoU for greedynms and diounms, else IoU.
+        beta_nms: for diounms, the exponent of the distance term.
     """
 
     sections: ClassVar[tuple[str, ...]] = ("yolo",)
@@ -105,7 +128,7 @@ class Yolo(AnchorHead):
         """Marks the channels that hold the given ones of x, y, w, h."""
         return np.isin(np.arange(self.wanted_inputs()) % self.entries, np.array(coordinates) * self.coords // 4)
 
-    def __call__(self, scope: Scope, x: Array) -> Array:
+    def __call__(self, scope: Scope, x: Map) -> Map:
         y = x if self.new_coords else jnp.where(self._entries_of(2, 3), x, jax.nn.sigmoid(x))
         if self.scale_x_y == 1:
             return y
@@ -122,7 +145,7 @@ class Yolo(AnchorHead):
     def _confidence(self, y: Array) -> Array:
         return y[..., self.coords : self.coords + 1]
 
-    def decode(self, y: Array, decoding: Decoding) -> tuple[Array, Array]:
+    def decode(self, y: Map, decoding: Decoding) -> Decoded:
         grid = self._grid(y, decoding.input_size)
         y = y.reshape(y.shape[0], len(grid.cells), self.entries)
         return self._boxes(y, grid), self._confidence(y) * y[..., self.coords + 1 :]
@@ -136,7 +159,7 @@ class Yolo(AnchorHead):
         slots = truths.cells(*size)[:, None] * len(used) + np.arange(len(used))
         return jnp.where(chosen & truths.present[:, None], slots, math.prod(size) * len(used))
 
-    def cost(self, scope: Scope, y: Array, *inputs: Array) -> Array:
+    def cost(self, scope: Scope, y: Map, *inputs: Map) -> Scalar:
         grid = self._grid(y, scope.input_size)
         delta, misses, counts = jax.vmap(lambda *image: self._delta(scope, grid, *image))(
             frozen(y, self.entries), self.truths(scope)
@@ -154,7 +177,7 @@ class Yolo(AnchorHead):
 
     def _class_weights(self, classes: Array) -> Array:
         if not self.counters_per_class:
-            return jnp.ones(classes.shape)
+            return jnp.ones(classes.shape, jnp.float32)
         counters = np.maximum(self.counters_per_class, 1)
         return jnp.asarray(np.minimum(counters.max() / counters, self.max_delta or np.inf), jnp.float32)[classes]
 
@@ -205,7 +228,10 @@ class Yolo(AnchorHead):
         self, delta: Array, scores: Array, slots: Array, first: Array, classes: Array, weights: Array
     ) -> Array:
         """Adds the assignments' class δs. The first truth in a slot sets every class; a later one sets only its own."""
-        own, own_score = jax.nn.one_hot(classes, self.classes), scores[jnp.arange(len(scores)), classes]
+        own, own_score = (
+            jax.nn.one_hot(classes, self.classes, dtype=scores.dtype),
+            scores[jnp.arange(len(scores)), classes],
+        )
         eps, count, start = self.label_smooth_eps, len(delta), self.coords + 1
         if self.focal_loss:
             opening = (own - scores) * focal_weight(own_score)[:, None]
@@ -219,9 +245,8 @@ class Yolo(AnchorHead):
 
     def _errors(self, y: Array, grid: Grid, truth: Array) -> Array:
         offsets, factors = grid.encode(truth)
-        return jnp.concatenate(
-            [offsets, jnp.sqrt(factors) / 2 if self.new_coords else jnp.log(factors)], 1
-        ) - self._means(y)
+        sizes = jnp.sqrt(factors) / 2 if self.new_coords else jnp.log(factors)
+        return jnp.concatenate([offsets, sizes], 1) - self._means(y)
 
     def _iou_delta(self, y: Array, grid: Grid, truth: Array) -> Array:
         delta = ops.iou_delta(self._boxes(y, grid), truth, self.iou_loss)

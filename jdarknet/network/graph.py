@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -36,10 +37,11 @@ class Node(NamedTuple):
     slots: dict[str, Slot]  # the arrays that it owns
 
 
-def fork_of(specs: Iterable[Spec]) -> Dialect | None:
-    """The fork whose keys or sections alone are used, if there is one."""
+def choose_dialect(specs: Iterable[Spec], asked: str | None, of_weights: Dialect | None = None) -> str:
+    """The one asked for; else the fork whose keys or sections alone are used; else the weights'; else AlexeyAB's."""
     forks = set().union(*(spec.forks() for spec in specs))
-    return forks.pop() if len(forks) == 1 else None
+    of_keys = forks.pop() if len(forks) == 1 else None
+    return asked or (of_keys or of_weights or ALEXEYAB).name
 
 
 @jax.tree_util.register_static
@@ -47,16 +49,17 @@ def fork_of(specs: Iterable[Spec]) -> Dialect | None:
 class Network:
     """Settings and layers, checked against each other.
 
-    Attributes:
+    Args:
         settings: the [net] section.
         layers: specs from `jdarknet.layers`.
         dialect: "pjreddie" or "alexeyab". By default, the fork whose keys alone the layers use, or else AlexeyAB's.
-        binarizer: how binary layers binarise.
+        binarizer: replaces what binary layers compute.
         version: the header of the weights file that it was loaded with, so that saving gives the same bytes.
 
     Example:
-        layers = [jd.layers.Connected(output=3, activation="linear"), jd.layers.Softmax()]
-        net = jd.Network(jd.Settings(inputs=4), layers)
+        >>> layers = [jd.layers.Connected(output=3, activation="linear"), jd.layers.Softmax()]
+        >>> jd.Network(jd.Settings(inputs=4), layers).floats
+        15
     """
 
     settings: Settings
@@ -67,7 +70,7 @@ class Network:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
-        object.__setattr__(self, "dialect", self.dialect or (fork_of([self.settings, *self.layers]) or ALEXEYAB).name)
+        object.__setattr__(self, "dialect", choose_dialect([self.settings, *self.layers], self.dialect))
         if self.dialect not in DIALECTS:
             raise DarknetError(f"unknown dialect {self.dialect!r}; choose from {', '.join(DIALECTS)}")
         if not 1 <= len(self.layers) <= limits.LAYERS:
@@ -83,6 +86,12 @@ class Network:
     @functools.cached_property
     def _hash(self) -> int:  # jit asks for it on every call
         return hash((self.settings, self.layers, self.dialect, self.binarizer))
+
+    @property
+    def name(self) -> str:
+        """That of its cfg, if it has one."""
+        origin = self.settings.origin
+        return Path(origin.where.rpartition(":")[0]).stem if origin else "net"
 
     @property
     def rules(self) -> Dialect:
@@ -133,6 +142,7 @@ class Network:
         return [str(fault) for spec in (self.settings, *self.layers) for fault in spec.training_faults()]
 
     def with_settings(self, **changes: Any) -> "Network":
+        """The same network, with other keys in [net]."""
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 
     def nodes_for(self, input_shape: Shape) -> tuple[Node, ...]:
@@ -143,10 +153,12 @@ class Network:
                 nodes.append(node)  # the count tells which layer failed
         except SizeMismatch as error:
             layer = self.layers[len(nodes)]
-            raise layer.fault(f"layer {len(nodes)}, [{layer.sections[0]}]: {error}{self._cure(input_shape)}") from None
+            raise layer.fault(
+                f"layer {len(nodes)}, [{layer.sections[0]}]: {error}{self._size_advice(input_shape)}"
+            ) from None
         return tuple(nodes)
 
-    def _cure(self, shape: Shape) -> str:
+    def _size_advice(self, shape: Shape) -> str:
         """Names the nearest input size that would work."""
         if len(shape) == 3:
             for multiple in 32, 64, 128:
@@ -166,12 +178,12 @@ class Network:
             inputs = tuple(_as_taken(shapes[source], layer) for source in sources)
             if isinstance(layer, DetectionHead):
                 self._check_head(layer, index, inputs[0][-1])
-            shape = shapes[index] = layer.shape(*inputs)
+            shape = shapes[index] = tuple(layer.shape(*inputs))
             name, slots = f"{index:03}_{layer.sections[0]}", layer.slots(self.rules, *inputs)
             if (shared := layer.shares()) is not None:
                 owner = nodes[_resolve(layer, index, shared, 0)]
                 if owner.layer.slots(self.rules, *owner.inputs) != slots:
-                    raise layer.fault(f"its weights differ in shape from those of {owner.name}", "share_index")
+                    raise layer.fault(f"its weights differ in shape from those of {owner.name}", layer.sources_key)
                 name, slots = owner.name, {}
             floats += sum(slot.size for slot in slots.values())
             if floats > limits.WEIGHTS:
@@ -183,8 +195,10 @@ class Network:
 
     def feeder(self, head: int) -> tuple[int, str]:
         """The layer that sets the size of a head's input, and its key for that."""
-        sized = ((index, key) for index in reversed(range(head)) for key in ("filters", "output"))
-        return next(((index, key) for index, key in sized if hasattr(self.layers[index], key)), (head, "channels"))
+        for index in reversed(range(head)):
+            if key := self.layers[index].size_key:
+                return index, key
+        return head, "channels"
 
     def _check_head(self, head: DetectionHead, index: int, given: int) -> None:
         if given != (wanted := head.wanted_inputs()):
@@ -196,8 +210,7 @@ class Network:
 def _resolve(layer: Layer, index: int, reference: int, lowest: int) -> int:
     source = index + reference if reference < 0 else reference
     if not lowest <= source < index or (source == INPUT and index > 0):
-        name = next((name for name in ("layers", "from", "share_index", "yolo_layer") if name in layer.keys()), "")  # noqa: SIM118
-        raise layer.fault(f"layer {index} refers to layer {source}, which is not an earlier layer", name)
+        raise layer.fault(f"layer {index} refers to layer {source}, which is not an earlier layer", layer.sources_key)
     return source
 
 

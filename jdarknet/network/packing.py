@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from jdarknet.formats.files import PathLike
 from jdarknet.formats.packed import read_packed, write_packed
 from jdarknet.layers.affine import ROLLING_BATCHES
 from jdarknet.layers.base import Slot
-from jdarknet.network.cfg import Overrides, load_cfg
 from jdarknet.network.graph import Network, Node
 from jdarknet.network.variables import Params, State, assemble, images_seen, lookup
 from jdarknet.ops.binary import filter_magnitudes
@@ -23,18 +23,28 @@ def _stored(net: Network) -> list[tuple[Node, str, Slot]]:
 
 def _layout(net: Network) -> str:
     """A digest of the shapes of the arrays, in order, and of which are binary."""
-    return hashlib.sha256(json.dumps([(slot.shape, slot.binary) for _, _, slot in _stored(net)]).encode()).hexdigest()[
-        :16
-    ]
+    arrays = json.dumps([(slot.shape, slot.binary) for _, _, slot in _stored(net)])
+    return hashlib.sha256(arrays.encode()).hexdigest()[:16]
 
 
 def save_packed(net: Network, params: Params, state: State, path: PathLike) -> None:
-    """Writes a file for inference, in which each binary filter is its signs and its one magnitude."""
+    """Writes a file for inference, in which each binary filter is its signs and its one magnitude.
+
+    Args:
+        net: a network with binary layers.
+        params: from `load` or a run.
+        state: likewise.
+        path: the file, which `load` takes in place of weights.
+
+    Example:
+        >>> binary = jd.Network(jd.Settings(inputs=64), [jd.layers.Connected(output=8, xnor=True)])
+        >>> jd.save_packed(binary, *jd.init(binary, key), "binary.packed")
+    """
     if net.binarizer.weights is not ops.binarize_weights:
         raise DarknetError("only weights binarised by Darknet's rule can be packed")
     floats, signs = [], []
     for node, name, slot in _stored(net):
-        array = np.asarray(lookup(params, state, node, name))
+        array: Any = np.asarray(lookup(params, state, node, name))
         floats.append(filter_magnitudes(array) if slot.binary else array.ravel())
         if slot.binary:
             signs.append(array.ravel() > 0)
@@ -44,13 +54,10 @@ def save_packed(net: Network, params: Params, state: State, path: PathLike) -> N
     write_packed(path, description, np.concatenate(floats), np.concatenate(signs))
 
 
-def unpack(
-    cfg: PathLike, path: PathLike, dialect: str | None, overrides: Overrides | None
-) -> tuple[Network, Params, State]:
+def unpack(net: Network, path: PathLike) -> tuple[Params, State]:
     description, floats, signs = read_packed(path)
-    net = load_cfg(cfg, overrides, dialect or description["dialect"])
     if description["layout"] != _layout(net):
-        raise DarknetError(f"{path}: was packed for another cfg than {cfg}: the shapes or the binary layers differ")
+        raise DarknetError(f"{path}: was packed for another cfg: the shapes or the binary layers differ")
 
     def value(node: Node, name: str, slot: Slot) -> np.ndarray:
         nonlocal floats, signs
@@ -62,4 +69,4 @@ def unpack(
         positive, signs = np.split(signs, [slot.size])
         return np.where(positive.reshape(slot.shape), array, -array)
 
-    return net, *assemble(net, value, description["seen"])
+    return assemble(net, value, description["seen"])

@@ -15,19 +15,21 @@ from jdarknet.kernels.bridge.calls import usable_host
 from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.graphs.prepared import Prepared
 from jdarknet.kernels.kernel import power_of_two
+from jdarknet.network import meshes
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
-from jdarknet.network.walk import walk
-from jdarknet.ops.arrays import Array
+from jdarknet.network.walk import Outputs, walk
+from jdarknet.ops.arrays import Array, Examples
 from jdarknet.ops.fusion import fused
 from jdarknet.ops.rewriting import through_kernels
-from jdarknet.ops.target import on_cpu
+from jdarknet.ops.target import may_use_kernels, on_cpu
 
+Forward = Callable[[Examples], Outputs]
 _SLICE_VALUES = 1 << 21  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
 _SMALL = 1 << 14  # an array up to this size costs more as an argument of every call than as a constant
 
 
-def inference(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
+def inference(net: Network, params: Params, state: State, packed: bool = True) -> Forward:
     """The forward pass over copies of the arrays. They are NumPy's, so that folding them compiles nothing."""
     params, state = jax.tree.map(lambda array: np.array(array, order="C"), (params, state))
     return lambda x: walk(net, params, state, x, packed=packed).outputs
@@ -53,22 +55,29 @@ def _slice_by_slice(function: Callable[[Array], Any], size: int | None, x: Array
     return lax.fori_loop(0, count, one, jax.tree.map(lambda y: jnp.empty((len(x), *y.shape[1:]), y.dtype), like))
 
 
-def specialize(function: Callable[[Array], Any], most: int | None = None) -> Callable[[Array], Any]:
+def _tracing_context() -> tuple:
+    """What a caller can set that changes the traced program, or where its constants lie."""
+    config: Any = jax.config
+    return may_use_kernels(), config.jax_default_matmul_precision, config.jax_default_device
+
+
+def specialize(function: Callable[[Any], Any], most: int | None = None, leading: int = 1) -> Callable[[Any], Any]:
     """Like `jax.jit`, but what `function` computes from the arrays that it closes over is computed only once.
 
     The large results become arguments, as constants would compile slowly. It runs on `most` images at a time.
+    The input and the results have their first `leading` axes in common.
     """
 
     @functools.cache
-    def prepared(shape: tuple[int, ...], dtype: np.dtype, is_local: bool) -> tuple[Prepared, Any]:
+    def prepared(shape: tuple[int, ...], dtype: np.dtype, is_local: bool, context: tuple) -> tuple[Prepared, Any]:
         program, results = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct(shape, dtype))
         graph, host = Graph.of(program), usable_host() if is_local else None
         return Prepared.of(through_kernels(graph, host) if host else graph), jax.tree.structure(results)
 
     @functools.cache
-    def compiled(shape: tuple[int, ...], dtype: np.dtype, is_local: bool) -> Callable[[Array], Any]:
+    def compiled(shape: tuple[int, ...], dtype: np.dtype, is_local: bool, context: tuple) -> Callable[[Array], Any]:
         size = most if is_local and shape and most and shape[0] > most else None
-        (graph, arrays), tree = prepared((size, *shape[1:]) if size else shape, dtype, is_local)
+        (graph, arrays), tree = prepared((size, *shape[1:]) if size else shape, dtype, is_local, context)
 
         def predict(large: dict[int, Array], x: Array) -> Any:
             inputs = [large.get(index, array) for index, array in enumerate(arrays)]
@@ -77,26 +86,42 @@ def specialize(function: Callable[[Array], Any], most: int | None = None) -> Cal
         large = {index: array for index, array in enumerate(arrays) if array.size > _SMALL}
         return functools.partial(jax.jit(predict), large)
 
+    @jax.jit
+    def on_explicit_mesh(x: Array) -> Any:
+        by_batch = meshes.by_batch(jax.typeof(x).sharding.mesh, x, leading)
+        return meshes.with_automatic_axes(fused(function), by_batch, x)
+
     lock = threading.Lock()  # threads that meet a new shape together prepare it once
 
     def call(x: Array) -> Any:
+        if meshes.explicit_mesh(x):
+            return on_explicit_mesh(x)
         if isinstance(x, jax.core.Tracer):
             return fused(function)(x)
         is_local = on_cpu() and len(getattr(x, "devices", list)()) <= 1
         with lock:
-            run = compiled(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), is_local)
+            run = compiled(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), is_local, _tracing_context())
         return run(x)
 
     return call
 
 
-def predictor(net: Network, params: Params, state: State, packed: bool = True) -> Callable[[Array], tuple[Array, ...]]:
-    """Returns `predict(x)`, which gives the outputs of `apply`, fast. It compiles once for each shape of input.
+def predictor(net: Network, params: Params, state: State, packed: bool = True) -> Forward:
+    """Prepares fast inference: batch norm is folded into the weights, which are packed for their kernels once.
 
-    Batch norm is folded into the weights, which are packed for their kernels once. On a CPU, xnor layers work on bits
-    unless `packed` is false.
+    Args:
+        net: the network.
+        params: from `load` or a run. They are copied.
+        state: likewise.
+        packed: whether xnor layers work on bits, on a CPU.
+
+    Returns:
+        `predict(x)`, which gives the outputs of `apply`. It compiles once for each shape of input.
 
     Example:
-        outputs = jd.predictor(net, params, state)(images)
+        >>> predict = jd.predictor(net, params, state)
+        >>> len(predict(x)) == len(net.heads)
+        True
     """
-    return specialize(inference(net, params, state, packed), None if net.is_recurrent else slice_size(net))
+    forward = inference(net, params, state, packed)
+    return specialize(forward, leading=2) if net.is_recurrent else specialize(forward, slice_size(net))

@@ -16,12 +16,11 @@ from jdarknet.formats.weights import Version, WeightsFile, open_weights, write_w
 from jdarknet.layers.affine import ROLLING_BATCHES
 from jdarknet.layers.base import Slot, stored_size
 from jdarknet.layers.dialect import dialect_of
-from jdarknet.network.cfg import Overrides, read_specs
 from jdarknet.network.damage import warn_of_damage, warn_of_zero_tail
-from jdarknet.network.graph import Network, Node, fork_of
+from jdarknet.network.graph import Network, Node
 from jdarknet.network.packing import unpack
 from jdarknet.network.variables import Params, State, assemble, check_shapes, images_seen, init, lookup
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import AnyArray, Key
 
 _STATISTICS = ("scales", "rolling_mean", "rolling_variance", "rolling_batches")
 
@@ -63,50 +62,39 @@ def _misfit(net: Network, file: WeightsFile) -> DarknetError:
     )
 
 
-def network_for(cfg: PathLike, file: WeightsFile, dialect: str | None, overrides: Overrides | None) -> Network:
-    """Reads a cfg in the dialect asked for, else that of its keys, else that of a complete file's header."""
-    settings, layers = read_specs(cfg, overrides)
-    implied = fork_of([settings, *layers]) or dialect_of(file.version)
-    net = Network(settings, layers, dialect or implied.name)
-    if file.size != _expected_size(net, _with_its_header(net, file)):
-        return Network(settings, layers, dialect or "")
-    return dataclasses.replace(net, version=file.version) if net.rules == implied else net
+def is_complete(net: Network, file: WeightsFile) -> bool:
+    return file.size == _expected_size(net, _with_its_header(net, file))
 
 
-def load_on_host(
-    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
-) -> tuple[Network, Params, State]:
-    """`load`, with NumPy arrays."""
-    if is_packed(weights):
-        net, params, state = unpack(cfg, weights, dialect, overrides)
-        warn_of_damage(weights, net.nodes, params, state)
-        return net, params, state
-    file = open_weights(weights)
-    net = network_for(cfg, file, dialect, overrides)
-    file = _with_its_header(net, file)
-    if file.size != _expected_size(net, file):
+def read_weights(net: Network, path: PathLike) -> tuple[Params, State]:
+    """The arrays of a file that fills the network exactly, in NumPy."""
+    if is_packed(path):
+        params, state = unpack(net, path)
+        warn_of_damage(path, net.nodes, params, state)
+        return params, state
+    file = _with_its_header(net, open_weights(path))
+    if not is_complete(net, file):
         raise _misfit(net, file)
     reader = _Reader(file, net.floats)
     floats = reader.floats  # all of them: the reader keeps only those not yet taken
     params, state = assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
-    if not warn_of_damage(weights, net.nodes, params, state):
-        warn_of_zero_tail(weights, floats)
-    return net, params, state
-
-
-def load(
-    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
-) -> tuple[Network, Params, State]:
-    """Reads a cfg and a .weights or packed file, which must fill the network exactly.
-
-    `dialect` and `overrides` are as for `load_cfg`, except that the file's header decides where the cfg does not.
-    """
-    net, params, state = load_on_host(cfg, weights, dialect, overrides)
-    return net, jax.device_put(params), jax.device_put(state)
+    if not warn_of_damage(path, net.nodes, params, state):
+        warn_of_zero_tail(path, floats)
+    return params, state
 
 
 def save_weights(net: Network, params: Params, state: State, path: PathLike) -> None:
-    """Writes a .weights file that Darknet reads, with the header of the network's dialect."""
+    """Writes a .weights file that Darknet reads, with the header of the network's dialect.
+
+    Args:
+        net: the network.
+        params: from `init`, `load` or a run.
+        state: likewise.
+        path: the file.
+
+    Example:
+        >>> jd.save_weights(net, params, state, "copy.weights")
+    """
     check_shapes(net, params, state)
     seen, version = images_seen(state), net.version or net.rules.version
     if seen >> 32 and version.header.size < net.rules.version.header.size:
@@ -127,7 +115,7 @@ class Backbone(NamedTuple):
     filled: list[int]  # the layers that were loaded
 
 
-def load_backbone(net: Network, weights: PathLike, key: Array, source: Network | None = None) -> Backbone:
+def load_backbone(net: Network, weights: PathLike, key: Key, source: Network | None = None) -> Backbone:
     """Fills what a weights file can, and initialises the rest.
 
     Args:
@@ -136,22 +124,26 @@ def load_backbone(net: Network, weights: PathLike, key: Array, source: Network |
         key: for the layers left over.
         source: the network that the file was written for, if it is another. Every layer that has the same place
             and shapes in both is kept, and the count of images seen starts again.
+
+    Returns:
+        The params, the state, and the indices of the layers that were filled.
+
+    Example:
+        >>> params, state, filled = jd.load_backbone(net, weights, key)
     """
     if is_packed(weights):
         raise DarknetError(f"{weights}: a packed file has lost the real weights, and cannot be trained further")
     file = _with_its_header(source or net, open_weights(weights))
     found = _leading_layers(source or _as_written(net, file), file)
-    filled = [
-        index
-        for index, (ours, theirs) in enumerate(zip(net.nodes, (source or net).nodes))
-        if ours.name in found
-        and not ours.layer.dontload
-        and _shapes(theirs).items() <= _shapes(ours).items()
-        and theirs.slots
-    ]
+
+    def fits(ours: Node, theirs: Node) -> bool:
+        is_wanted = ours.name in found and not ours.layer.dontload
+        return is_wanted and bool(theirs.slots) and _shapes(theirs).items() <= _shapes(ours).items()
+
+    filled = [index for index, pair in enumerate(zip(net.nodes, (source or net).nodes)) if fits(*pair)]
     kept, fresh = {net.nodes[index].name for index in filled}, init(net, key)
 
-    def value(node: Node, name: str, slot: Slot) -> Array:
+    def value(node: Node, name: str, slot: Slot) -> AnyArray:
         return found[node.name][name] if node.name in kept and name in found[node.name] else lookup(*fresh, node, name)
 
     params, state = assemble(net, value, 0 if source else file.seen)
@@ -185,6 +177,6 @@ def _leading_layers(net: Network, file: WeightsFile) -> dict[str, dict[str, np.n
         if slots:
             reached[node.name], count = slots, count + stored_size(slots)
     if not reached or (file.size - file.start) % 4 or (count < file.floats and not skipped):
-        raise DarknetError(f"{_misfit(net, file)}. To keep the layers that fit, name its cfg with -weights_cfg")
+        raise DarknetError(f"{_misfit(net, file)}. To keep the layers that fit, give its network as `source`")
     reader = _Reader(file, count)
     return {layer: {name: reader.take(slot) for name, slot in slots.items()} for layer, slots in reached.items()}

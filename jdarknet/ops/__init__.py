@@ -1,11 +1,12 @@
 """Arrays in, arrays out: Darknet's rules, each usable alone under `jit`, `vmap`, `grad` and `scan`."""
 
-from jdarknet.ops.activations import ACTIVATIONS, activate, activate_with_dropout
-from jdarknet.ops.binary import Binarizer, binarize, binarize_weights, binary_conv, straight_through, xnor_conv
+from jdarknet.ops.activations import ACTIVATIONS, activate, activate_with_dropout, register_activation
+from jdarknet.ops.binary import Binarizer, binarize, binarize_weights, binary_conv, register_estimator, xnor_conv
 from jdarknet.ops.boxes import box_iou, iou_delta
 from jdarknet.ops.convolution import conv
-from jdarknet.ops.costs import SECRET_NUM, cost, with_delta
-from jdarknet.ops.noise import dropout
+from jdarknet.ops.costs import SECRET_NUM, cost, register_cost, with_delta
+from jdarknet.ops.derivatives import straight_through
+from jdarknet.ops.noise import dropblock, dropout
 from jdarknet.ops.normalization import batch_norm
 from jdarknet.ops.pooling import avgpool, maxpool
 from jdarknet.ops.resampling import upsample
@@ -26,11 +27,15 @@ __all__ = [
     "box_iou",
     "conv",
     "cost",
+    "dropblock",
     "dropout",
     "iou_delta",
     "lowering_for",
     "maxpool",
     "nms",
+    "register_activation",
+    "register_cost",
+    "register_estimator",
     "straight_through",
     "upsample",
     "with_delta",

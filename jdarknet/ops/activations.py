@@ -1,22 +1,23 @@
 """Darknet's activations, with the slopes that Darknet uses."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Floats, Key
+from jdarknet.ops.derivatives import Function
 from jdarknet.ops.noise import dropout
+from jdarknet.ops.registry import Registry
 
 
 class Activation(NamedTuple):
-    function: Callable[[Array], Array]
-    slope: Callable[[Array], Array] | None = None  # as a function of the output; None where calculus applies
+    function: Function
+    slope: Function | None = None  # as a function of the output; None where calculus applies
 
 
-def _choose(condition: Array, like: Array, yes: float, no: float) -> Array:
+def _choose(condition: Array, like: Floats, yes: float, no: float) -> Floats:
     return jnp.where(condition, like.dtype.type(yes), like.dtype.type(no))
 
 
@@ -31,35 +32,35 @@ def _exponential(scale: float, alpha: float) -> Activation:
     )
 
 
-def _kinked(x: Array, low: float, high: float, leak: float) -> Array:
+def _kinked(x: Floats, low: float, high: float, leak: float) -> Floats:
     """x between low and high, continued with slope `leak` on both sides."""
     inside = jnp.clip(x, low, high)
     return inside + leak * (x - inside)
 
 
-def _stair(x: Array) -> Array:
+def _stair(x: Floats) -> Floats:
     step, half = jnp.floor(x), jnp.floor(x / 2)
     return jnp.where(step == 2 * half, half, x - step + half)
 
 
-def _mish(x: Array) -> Array:
+def _mish(x: Floats) -> Floats:
     # tanh(softplus(x)) = n/(n+2) with n = eˣ(eˣ+2): one transcendental in place of three. It is 1 past x = 20.
     e = jnp.exp(jnp.minimum(x, 20))
     n = e * (e + 2)
     return x * n / (n + 2)
 
 
-def _normalize_channels(x: Array) -> Array:
+def _normalize_channels(x: Floats) -> Floats:
     x = jnp.maximum(x, 0)
     return x / (x.sum(-1, keepdims=True) + 1e-4)
 
 
-def _softmax_channels(x: Array, shift: Array) -> Array:
+def _softmax_channels(x: Floats, shift: Floats | float) -> Floats:
     e = jnp.exp(x - shift)
     return e / (e.sum(-1, keepdims=True) + 1e-4)
 
 
-ACTIVATIONS: dict[str, Activation] = {
+_DARKNETS = {
     "linear": Activation(lambda x: x, jnp.ones_like),
     "logistic": Activation(jax.nn.sigmoid, lambda y: y * (1 - y)),
     "loggy": Activation(lambda x: 2 * jax.nn.sigmoid(x) - 1, lambda y: (1 - y * y) / 2),
@@ -86,25 +87,46 @@ ACTIVATIONS: dict[str, Activation] = {
     "normalize_channels_softmax": Activation(lambda x: _softmax_channels(x, 0)),
     "normalize_channels_softmax_maxval": Activation(lambda x: _softmax_channels(x, x.max(-1, keepdims=True))),
 }
+ACTIVATIONS = Registry("activation", _DARKNETS)
 
 
-def _lookup(name: str) -> Activation:
-    try:
-        return ACTIVATIONS["logistic" if name == "sigmoid" else name]
-    except KeyError:
-        raise ValueError(f"unknown activation {name!r}; choose from {', '.join(ACTIVATIONS)}") from None
+def register_activation(name: str, function: Function, *, slope: Function | None = None) -> None:
+    """Makes `activation=name` valid in every layer. The CPU's kernels fuse it like their own.
+
+    Args:
+        name: any but one of Darknet's.
+        function: written in `jax.numpy`. Channels are the last axis of its argument.
+        slope: its derivative, as a function of the output; by default calculus applies.
+
+    Example:
+        >>> jd.ops.register_activation("squared_relu", lambda x: jnp.maximum(x, 0) ** 2)
+        >>> jd.layers.Convolutional(filters=8, activation="squared_relu")
+        Convolutional(filters=8, activation='squared_relu')
+    """
+    ACTIVATIONS.add(name, Activation(function, slope))
 
 
-def activate(x: Array, name: str) -> Array:
-    """Applies an activation. Where Darknet takes the slope from the output y, so does the gradient.
+def _find(name: str) -> Activation:
+    return ACTIVATIONS.find("logistic" if name == "sigmoid" and name not in ACTIVATIONS else name)
+
+
+def activate(x: Floats, name: str) -> Floats:
+    """Applies an activation. Where Darknet takes the slope from the output y, so do both modes of differentiation.
 
     For example ramp's slope is [y > 0] + 0.1, and at zero relu has slope 0, ramp and leaky 0.1.
 
     Args:
         x: floats; the normalize_channels family works along the last axis.
         name: a key of `ACTIVATIONS`, or "sigmoid" for "logistic".
+
+    Returns:
+        y.
+
+    Example:
+        >>> print(jd.ops.activate(jnp.array([-10.0, 2.0]), "leaky"))
+        [-1.  2.]
     """
-    activation = _lookup(name)
+    activation = _find(name)
     if name == "linear":
         return x
     if activation.slope is None:
@@ -113,26 +135,42 @@ def activate(x: Array, name: str) -> Array:
     return _slope_from_output(activation, 0.0, x, None)
 
 
-def activate_with_dropout(x: Array, name: str, key: Array, probability: float) -> Array:
+def activate_with_dropout(x: Floats, name: str, key: Key, probability: float) -> Floats:
     """An activation with dropout fused in: y = 0 or f(x)/(1-p), and no mask is kept.
 
     The gradient is slope(y), so it lacks the factor 1/(1-p), and dropped units pass slope(0).
+
+    Args:
+        x: floats.
+        name: of an activation whose slope is a function of its output.
+        key: for the draws.
+        probability: p.
+
+    Returns:
+        y.
+
+    Example:
+        >>> np.unique(jd.ops.activate_with_dropout(jnp.ones(100), "relu", key, 0.5)).tolist()
+        [0.0, 2.0]
     """
-    activation = _lookup(name)
+    activation = _find(name)
     if activation.slope is None:
         raise ValueError(f"{name} has no slope as a function of its output; apply dropout after it")
     return _slope_from_output(activation, probability, x, key)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _slope_from_output(activation: Activation, probability: float, x: Array, key: Array) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _slope_from_output(activation: Activation, probability: float, x: Floats, key: Key | None) -> Floats:
     y = activation.function(x)
-    return dropout(y, key, probability) if probability else y
+    return dropout(y, key, probability) if key is not None and probability else y
 
 
-def _forward(activation: Activation, probability: float, x: Array, key: Array) -> tuple[Array, Array]:
-    y = _slope_from_output(activation, probability, x, key)
-    return y, y
+@_slope_from_output.defjvp
+def _with_tangent(activation: Activation, probability: float, primals: tuple, tangents: tuple) -> tuple[Floats, Floats]:
+    @functools.partial(jax.checkpoint, prevent_cse=False)  # the backward pass keeps y, which it has anyway
+    def tangent(y: Floats, dx: Floats) -> Floats:
+        assert activation.slope
+        return dx * jnp.asarray(activation.slope(y), dx.dtype)
 
-
-_slope_from_output.defvjp(_forward, lambda activation, _, y, g: (g * activation.slope(y), None))
+    y = _slope_from_output(activation, probability, *primals)
+    return y, tangent(y, tangents[0])

@@ -1,13 +1,37 @@
-"""Formulas that serve both the host, as in NMS, and compiled programs."""
+"""The types of arrays, with their shapes, and the check of a shape that a user gives."""
 
-from typing import Any
+from collections.abc import Sequence
+from types import EllipsisType, ModuleType
+from typing import TypeAlias
 
+import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, PRNGKeyArray, Real
 
-Array = Any  # a JAX or NumPy array
+Array: TypeAlias = jax.Array
+AnyArray: TypeAlias = jax.Array | np.ndarray
+Key: TypeAlias = PRNGKeyArray
+
+Scalar: TypeAlias = Float[Array, ""]
+Floats: TypeAlias = Float[Array, "..."]
+Map: TypeAlias = Float[Array, "batch height width channels"]
+Rows: TypeAlias = Float[Array, "batch features"]
+PerChannel: TypeAlias = Float[Array, " channels"]
+Filters: TypeAlias = Float[AnyArray, "height width inputs filters"]
+Boxes: TypeAlias = Float[Array, "... 4"]  # cx, cy, w, h
+Examples: TypeAlias = Real[AnyArray, "..."]  # a network's input or its truth: [B, ...], or [T, B, ...]
 
 
-def namespace(*arrays: Array) -> Any:
-    """`numpy` if all the arrays are on the host, else `jax.numpy`."""
+def require_shape(name: str, array: AnyArray, shape: Sequence[int | EllipsisType | None], wanted: str) -> None:
+    """Raises a `ValueError` unless the array has the shape, in which None is any size and ... any axes."""
+    try:
+        chex.assert_shape(array, shape)
+    except AssertionError:
+        raise ValueError(f"{name} must have shape {wanted}, not {np.shape(array)}") from None
+
+
+def namespace(*arrays: AnyArray) -> ModuleType:
+    """`numpy` if all the arrays are on the host, else `jax.numpy`: for formulas that NMS and the loader share."""
     return np if all(isinstance(array, np.ndarray | np.generic) for array in arrays) else jnp

@@ -1,30 +1,39 @@
 """Overlap of boxes, given as (cx, cy, w, h) along the last axis. Leading axes broadcast."""
 
 import math
+from typing import TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 
-from jdarknet.ops.arrays import Array, namespace
+from jdarknet.ops.arrays import Array, Boxes, namespace, require_shape
+
+A = TypeVar("A", Array, np.ndarray)
 
 
-def _extents(a: Array, b: Array, axis: int) -> tuple[Array, Array]:
+def _edges(box: A, axis: int) -> tuple[A, A]:
+    centre, half = box[..., axis], box[..., axis + 2] / 2
+    return centre - half, centre + half
+
+
+def _extents(a: A, b: A, axis: int) -> tuple[A, A]:
     """Along one axis: the length of the overlap (negative for a gap), and of the enclosing box."""
     xp = namespace(a, b)
-    (a0, a1), (b0, b1) = ((x[..., axis] - x[..., axis + 2] / 2, x[..., axis] + x[..., axis + 2] / 2) for x in (a, b))
+    (a0, a1), (b0, b1) = _edges(a, axis), _edges(b, axis)
     return xp.minimum(a1, b1) - xp.maximum(a0, b0), xp.maximum(a1, b1) - xp.minimum(a0, b0)
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def _ratio(top: A, bottom: A) -> A:
     xp = namespace(top, bottom)
     return xp.where(bottom > 0, top / xp.where(bottom > 0, bottom, 1), 0)
 
 
-def _aspect_gap(a: Array, b: Array) -> Array:
+def _aspect_gap(a: A, b: A) -> A:
     xp = namespace(a, b)
     return xp.arctan2(b[..., 2], b[..., 3]) - xp.arctan2(a[..., 2], a[..., 3])
 
 
-def box_iou(a: Array, b: Array, kind: str = "iou", beta: float = 0.6) -> Array:
+def box_iou(a: A, b: A, kind: str = "iou", beta: float = 0.6) -> A:
     """Intersection over union, or one of its variants as AlexeyAB's fork defines them.
 
     With C the enclosing box, c its diagonal, d the distance of the centres and v the gap in aspect:
@@ -32,7 +41,22 @@ def box_iou(a: Array, b: Array, kind: str = "iou", beta: float = 0.6) -> Array:
         giou  IoU - (C - union)/C
         diou  IoU - (d²/c²)^beta
         ciou  IoU - d²/c² - v²/(1 - IoU + v)
+
+    Args:
+        a: [..., 4] of (cx, cy, w, h).
+        b: likewise. The leading axes broadcast.
+        kind: "iou", or one of the above.
+        beta: see diou.
+
+    Returns:
+        The overlaps; in NumPy if both arrays are.
+
+    Example:
+        >>> print(jd.ops.box_iou(np.array([0.0, 0, 2, 2]), np.array([0.0, 0, 2, 4])))
+        0.5
     """
+    require_shape("a", a, [..., 4], "[..., 4]")
+    require_shape("b", b, [..., 4], "[..., 4]")
     xp = namespace(a, b)
     (iw, cw), (ih, ch) = _extents(a, b, 0), _extents(a, b, 1)
     intersection = xp.maximum(iw, 0) * xp.maximum(ih, 0)
@@ -51,21 +75,35 @@ def box_iou(a: Array, b: Array, kind: str = "iou", beta: float = 0.6) -> Array:
     raise ValueError(f"unknown kind of IoU {kind!r}; choose from iou, giou, diou, ciou")
 
 
-def shape_iou(a: Array, b: Array, kind: str = "iou") -> Array:
+def shape_iou(a: A, b: A, kind: str = "iou") -> A:
     """`box_iou` of widths and heights, about one centre."""
     xp = namespace(a, b)
     a, b = (xp.concatenate([xp.zeros_like(sides), sides], -1) for sides in (a, b))
     return box_iou(a, b, kind)
 
 
-def iou_delta(box: Array, truth: Array, kind: str = "iou") -> Array:
+def iou_delta(box: Boxes, truth: Boxes, kind: str = "iou") -> Boxes:
     """The direction in which Darknet moves (cx, cy, w, h) to raise an IoU. It departs from the gradient thus:
 
     - the intersection Iw·Ih is not clamped at 0, and for disjoint boxes every kind but iou drops the IoU term;
     - the IoU and GIoU terms are doubled for w and h;
     - DIoU's enclosing-box term has the opposite sign for x and y;
     - CIoU's aspect term lacks the factor 1/(w²+h²).
+
+    Args:
+        box: [..., 4] of (cx, cy, w, h).
+        truth: likewise. The leading axes broadcast.
+        kind: as for `box_iou`.
+
+    Returns:
+        δ, [..., 4].
+
+    Example:
+        >>> print(jd.ops.iou_delta(jnp.array([0.0, 0, 2, 2]), jnp.array([0.0, 0, 4, 4])))
+        [0.   0.   0.25 0.25]
     """
+    require_shape("box", box, [..., 4], "[..., 4]")
+    require_shape("truth", truth, [..., 4], "[..., 4]")
     box, truth = jnp.broadcast_arrays(box, truth)
     centre, size, true_centre, true_size = box[..., :2], box[..., 2:], truth[..., :2], truth[..., 2:]
     low, high = centre - size / 2, centre + size / 2
@@ -76,7 +114,7 @@ def iou_delta(box: Array, truth: Array, kind: str = "iou") -> Array:
     def area(sides: Array) -> Array:
         return sides[..., :1] * sides[..., 1:]
 
-    def by_edges(low_moves: Array, high_moves: Array, rate: Array) -> Array:
+    def by_edges(low_moves: Array | bool, high_moves: Array | bool, rate: Array) -> Array:
         """The change in (x, y, w, h) of a quantity that grows at `rate` as the marked edges move outwards."""
         at_low, at_high = jnp.where(low_moves, rate, 0), jnp.where(high_moves, rate, 0)
         return jnp.concatenate([at_high - at_low, at_high + at_low], -1)

@@ -11,14 +11,14 @@ from jax.interpreters import ad
 
 from jdarknet.kernels import plans
 from jdarknet.kernels.host import Host
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Filters, Map, require_shape
 from jdarknet.ops.primitives import Op, Sliding
 from jdarknet.ops.windows import Pair, Window
 
 
 def conv(
-    x: Array, weights: Array, stride: int | Pair = 1, padding: int | Pair = 0, dilation: int = 1, groups: int = 1
-) -> Array:
+    x: Map, weights: Filters, stride: int | Pair = 1, padding: int | Pair = 0, dilation: int = 1, groups: int = 1
+) -> Map:
     """Convolution as Darknet means it (cross-correlation).
 
     Args:
@@ -28,14 +28,23 @@ def conv(
         padding: the zeros on each side.
         dilation: the spacing of the taps.
         groups: how many independent slices the channels and filters form.
+
+    Returns:
+        [B, H', W', filters]. It is differentiable to any order.
+
+    Example:
+        >>> jd.ops.conv(jnp.ones((1, 8, 8, 3)), jnp.ones((3, 3, 3, 16)), stride=2, padding=1).shape
+        (1, 4, 4, 16)
     """
     x = jnp.asarray(x)
-    if x.ndim != 4 or weights.ndim != 4 or x.shape[3] != weights.shape[2] * groups or weights.shape[3] % groups:
+    require_shape("x", x, [None] * 4, "[B, H, W, C]")
+    require_shape("weights", weights, [None] * 4, "[height, width, C/groups, filters]")
+    if x.shape[3] != weights.shape[2] * groups or weights.shape[3] % groups:
         raise ValueError(f"cannot convolve NHWC {x.shape} with HWIO {weights.shape} in {groups} group(s)")
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise ValueError(f"cannot convolve {x.dtype}: the weights would be rounded to it; convert x to floats")
     spec = Convolution(Window.of(weights.shape[:2], stride, padding, dilation), x.shape[1:3], groups)
-    return FORWARD(x, weights.astype(x.dtype, copy=False), spec=spec)[0]
+    return FORWARD(x, jnp.asarray(weights, x.dtype), spec=spec)[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +53,7 @@ class Convolution:
     size: tuple[int, ...]  # of the input
     groups: int
 
-    def __call__(self, x: Array, weights: Array) -> Array:
+    def __call__(self, x: Map, weights: Array) -> Map:
         """XLA's own, which is cuDNN on a GPU."""
         _, stride, padding, dilation = self.window
         layouts = "NHWC", "HWIO", "NHWC"

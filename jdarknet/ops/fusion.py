@@ -14,6 +14,7 @@ from jdarknet.kernels.bridge.calls import varying_alike
 from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.graphs.prepared import Prepared
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.derivatives import backwards_only
 from jdarknet.ops.primitives import Sliding, host_for, is_shared_out, jvp_through
 from jdarknet.ops.rewriting import Rewriting, op_of, through_kernels
 from jdarknet.ops.target import may_use_kernels
@@ -34,7 +35,7 @@ def fused(function: Callable) -> Callable:
     return call
 
 
-def fused_with_gradient(function: Callable) -> Callable:
+def fused_with_gradient(function: Callable, rule: str) -> Callable:
     """Like `jax.jit`, with the gradient fused. The function gives a number, and a pytree that takes no gradient."""
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -63,7 +64,9 @@ def fused_with_gradient(function: Callable) -> Callable:
         # Inside `shard_map`, each device's gradient is then scaled by its own cotangent before they are summed.
         leaves, tree = jax.tree.flatten(arguments)
         marked = [alike if _is_float(leaf) else leaf for leaf, alike in zip(leaves, varying_alike(leaves))]
-        return wrapped(*jax.tree.unflatten(tree, marked))
+        traced = {index: leaf for index, leaf in enumerate(marked) if isinstance(leaf, jax.core.Tracer)}
+        guarded = backwards_only(rule, traced)
+        return wrapped(*jax.tree.unflatten(tree, [guarded.get(index, leaf) for index, leaf in enumerate(marked)]))
 
     return call
 

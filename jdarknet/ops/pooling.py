@@ -12,7 +12,7 @@ from jax.interpreters import ad
 
 from jdarknet.kernels import plans
 from jdarknet.kernels.host import Host
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Map, Rows, require_shape
 from jdarknet.ops.primitives import Op, Sliding
 from jdarknet.ops.windows import Pair, Window, pair, tap_views
 
@@ -24,14 +24,16 @@ def pool_window(size: int, stride: int | Pair, padding: int | None = None) -> Wi
     return Window((size, size), pair(stride), (sides, sides))
 
 
-def _trimmed(window: Window, x: Array) -> Window:
+def _trimmed(window: Window, x: Map) -> Window:
     """The window without the trailing padding that no output reads."""
-    outputs = window.output_size(x.shape[1:3])
-    ends = [max(0, (o - 1) * s + k - p[0] - n) for o, n, k, s, p, _ in zip(outputs, x.shape[1:3], *window)]
-    return window._replace(padding=((window.padding[0][0], ends[0]), (window.padding[1][0], ends[1])))
+    rows, columns = (
+        (axis.before, max(0, (axis.outputs - 1) * axis.stride + axis.taps - axis.before - axis.size))
+        for axis in window.axes(x.shape[1:3])
+    )
+    return window._replace(padding=(rows, columns))
 
 
-def maxpool(x: Array, size: int, stride: int | Pair, padding: int | None = None) -> Array:
+def maxpool(x: Map, size: int, stride: int | Pair, padding: int | None = None) -> Map:
     """Padding never wins, and the first maximum in reading order takes all of the gradient.
 
     Args:
@@ -39,12 +41,20 @@ def maxpool(x: Array, size: int, stride: int | Pair, padding: int | None = None)
         size: the side of the window.
         stride: one number, or (vertical, horizontal).
         padding: the total for each axis; size-1 by default.
+
+    Returns:
+        [B, H', W', C].
+
+    Example:
+        >>> print(jd.ops.maxpool(jnp.arange(8.0).reshape(1, 2, 4, 1), size=2, stride=2).ravel())
+        [5. 7.]
     """
     x = jnp.asarray(x)
+    require_shape("x", x, [None] * 4, "[B, H, W, C]")
     return _MAXPOOL(x, spec=_Pool(_trimmed(pool_window(size, stride, padding), x), x.shape[1:3]))[0]
 
 
-def column_maximum(x: Array) -> Array:
+def column_maximum(x: Map) -> Map:
     """[B, H, W, C] to [B, H, 1, C], with the gradient of `maxpool`."""
     return _MAXPOOL(x, spec=_Pool(Window((1, x.shape[2])), x.shape[1:3]))[0]
 
@@ -54,7 +64,7 @@ class _Pool:
     window: Window
     size: tuple[int, ...]  # of the input
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Map) -> Map:
         size, stride, padding, _ = self.window
         return lax.reduce_window(x, -np.inf, lax.max, (1, *size, 1), (1, *stride, 1), ((0, 0), *padding, (0, 0)))
 
@@ -112,12 +122,24 @@ class _Unpool(_Routing):
 _MAXPOOL, _PICK, _UNPOOL = _Maxpool("jdarknet_maxpool"), _Pick("jdarknet_pick"), _Unpool("jdarknet_unpool")
 
 
-def avgpool(x: Array) -> Array:
-    """The mean of each channel: [B, H, W, C] to [B, C]."""
+def avgpool(x: Map) -> Rows:
+    """The mean of each channel.
+
+    Args:
+        x: [B, H, W, C].
+
+    Returns:
+        [B, C].
+
+    Example:
+        >>> print(jd.ops.avgpool(jnp.arange(4.0).reshape(1, 2, 2, 1)))
+        [[1.5]]
+    """
+    require_shape("x", x, [None] * 4, "[B, H, W, C]")
     return jnp.mean(x, axis=(1, 2))
 
 
-def local_avgpool(x: Array, size: int, stride: int | Pair, padding: int | None = None) -> Array:
+def local_avgpool(x: Map, size: int, stride: int | Pair, padding: int | None = None) -> Map:
     """The mean of each window, leaving the padding out."""
     window = _trimmed(pool_window(size, stride, padding), x)
     first, *rest = tap_views(x, window)

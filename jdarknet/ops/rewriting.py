@@ -96,7 +96,8 @@ class Rewriting:
         chain = []
         while True:
             self._tails.taken.add(equation)
-            chain.append((equation, found := self._tails.after(equation.results[0])))
+            found = self._tails.after(equation.results[0])
+            chain.append((equation, found))
             reader = self._tails.only_reader(found.result)
             if reader is None or not isinstance(op_of(reader), Sliding) or found.result in reader.operands[1:]:
                 return chain
@@ -145,7 +146,7 @@ class Rewriting:
 
     def _run_sweep(self, start: Node, found: Found) -> Array:
         kinds = list(zip(found.operands, found.tail.operands))
-        maps = [self._map(node) for node in (start, *(node for node, kind in kinds if kind == "map"))]
+        maps = [self._map(start)] + [self._map(node) for node, kind in kinds if kind == "map"]
         by_channel = [self._operand(node, kind, start.shape[-1]) for node, kind in kinds if kind == "channel"]
         return plans.sweep(self._host, found.tail.formula, maps, by_channel, summed=False)[0]
 

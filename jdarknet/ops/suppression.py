@@ -5,17 +5,18 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float, Int
 
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import AnyArray, Array, Boxes
 from jdarknet.ops.boxes import box_iou
 
 _BLOCK = 1024  # boxes settled at a time, which bounds the memory that pairs take
 
 
 def nms(
-    boxes: Array,
-    scores: Array,
-    classes: Array | None = None,
+    boxes: Float[AnyArray, "boxes 4"],
+    scores: Float[AnyArray, " boxes"],
+    classes: Int[AnyArray, " boxes"] | None = None,
     thresh: float = 0.45,
     kind: str = "iou",
     beta: float = 0.6,
@@ -31,7 +32,12 @@ def nms(
         beta: its exponent.
 
     Returns:
-        The indices of the boxes that stay, best first.
+        The indices of the boxes that stay, best first. It runs on the host, as their number depends on the data.
+
+    Example:
+        >>> boxes = np.array([[5, 5, 4, 4], [5, 5, 4, 5], [20, 20, 4, 4]])
+        >>> print(jd.ops.nms(boxes, np.array([0.6, 0.9, 0.3])))
+        [1 2]
     """
     boxes, order = np.asarray(boxes, np.float32), np.argsort(-np.asarray(scores), kind="stable")
     classes = np.zeros(len(boxes), int) if classes is None else np.asarray(classes)
@@ -52,8 +58,8 @@ def nms(
         block, queue = queue[:_BLOCK], queue[_BLOCK:]
         better, worse = conflicts(block, block, after=True)
         # Each round settles at least the best box in doubt, and the fixed point is the greedy result.
-        kept, previous = np.ones(len(block), bool), None
-        while not np.array_equal(kept, previous):  # type: ignore[arg-type]
+        kept, previous = np.ones(len(block), bool), np.zeros(len(block), bool)
+        while not np.array_equal(kept, previous):
             previous, kept = kept, np.bincount(worse[kept[better]], minlength=len(block)) == 0
         stays[block[kept]] = True
         if rest := np.searchsorted(classes[queue], classes[block[-1]], side="right"):
@@ -80,8 +86,8 @@ def _neighbours(
 
 
 def fixed_nms(
-    boxes: Array,
-    scores: Array,
+    boxes: Boxes,
+    scores: Float[Array, "batch boxes classes"],
     thresh: float,
     overlap: float,
     kind: str,

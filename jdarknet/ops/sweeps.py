@@ -11,11 +11,11 @@ from jdarknet.kernels import plans
 from jdarknet.kernels.graphs.formulas import Formula, is_translatable
 from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.host import Host
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Floats, PerChannel
 from jdarknet.ops.primitives import Op
 
 
-def per_channel(values: Array, like: Array) -> Array:
+def per_channel(values: PerChannel, like: Floats) -> Floats:
     """Readies [C] values for broadcasting against an array of C channels."""
     return values.astype(like.dtype).reshape((1,) * (like.ndim - 1) + (-1,))
 

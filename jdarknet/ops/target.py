@@ -12,9 +12,15 @@ def lowering_for(name: str) -> contextlib.AbstractContextManager:
 
     A GPU and `jax.export` get those anyway. This is for comparing the two, and for tools that read a jaxpr.
 
+    Args:
+        name: "cpu", or any other, such as "plain".
+
+    Returns:
+        A context manager.
+
     Example:
-        with jd.ops.lowering_for("plain"):
-            outputs, _ = jd.apply(net, params, state, x)
+        >>> with jd.ops.lowering_for("plain"):
+        ...     outputs, _ = jd.apply(net, params, state, x)
     """
     return _target(name)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jdarknet.kernels.nests.geometry import Axis
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Map
 
 Pair = tuple[int, int]  # vertical, horizontal
 
@@ -36,7 +36,11 @@ class Window(NamedTuple):
         return list(itertools.product(range(self.size[0]), range(self.size[1])))
 
     def output_size(self, size: Sequence[int]) -> Pair:
-        return pair([(n + sum(p) - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(size, *self)])
+        counts = []
+        for length, taps, stride, padding, dilation in zip(size, *self):
+            reach = dilation * (taps - 1) + 1
+            counts.append((length + sum(padding) - reach) // stride + 1)
+        return pair(counts)
 
     def axes(self, size: Sequence[int]) -> tuple[Axis, Axis]:
         """As kernels describe it, over a map of this height and width."""
@@ -46,26 +50,30 @@ class Window(NamedTuple):
 
     def inside(self, size: Sequence[int]) -> np.ndarray:
         """[output height, output width, taps]: whether the tap lies on the map, not on its padding."""
-        rows, columns = (
-            np.isin(np.arange(count)[:, None] * s + np.arange(k) * d - p[0], range(n))
-            for count, n, k, s, p, d in zip(self.output_size(size), size, *self)
-        )
+        rows, columns = map(_on_map, self.axes(size))
         return (rows[:, None, :, None] & columns[None, :, None, :]).reshape(len(rows), len(columns), -1)
 
 
-def tap_views(x: Array, window: Window) -> list[Array]:
+def _on_map(axis: Axis) -> np.ndarray:
+    """[outputs, taps], along one axis."""
+    starts = np.arange(axis.outputs) * axis.stride - axis.before
+    positions = starts[:, None] + np.arange(axis.taps) * axis.dilation
+    return (positions >= 0) & (positions < axis.size)
+
+
+def tap_views(x: Map, window: Window) -> list[Map]:
     """For each tap in reading order, what it sees at every output position. Padding is 0."""
-    padded = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *((*sides, 0) for sides in window.padding), (0, 0, 0)])
-    height, width = ((n - 1) * stride + 1 for n, stride in zip(window.output_size(x.shape[1:3]), window.stride))
-    corners = [(i * window.dilation[0], j * window.dilation[1]) for i, j in window.taps]
-    return [
-        lax.slice(
-            padded, (0, top, left, 0), (x.shape[0], top + height, left + width, x.shape[3]), (1, *window.stride, 1)
-        )
-        for top, left in corners
-    ]
+    padded = jnp.pad(x, [(0, 0), *window.padding, (0, 0)])
+    rows, columns = window.axes(x.shape[1:3])
+
+    def seen(x: Map, tap: int, axis: Axis, dimension: int) -> Map:
+        first = tap * axis.dilation
+        last = first + (axis.outputs - 1) * axis.stride
+        return lax.slice_in_dim(x, first, last + 1, axis.stride, dimension)
+
+    return [seen(seen(padded, i, rows, 1), j, columns, 2) for i, j in window.taps]
 
 
-def patches(x: Array, window: Window) -> Array:
+def patches(x: Map, window: Window) -> Map:
     """[B, output height, output width, taps·C]: all that each output position sees."""
     return jnp.concatenate(tap_views(x, window), axis=3)

@@ -1,1 +1,1 @@
-"""Whole jobs built on a network: detecting, classifying, text, export."""
+"""What a network is for: detecting, classifying or modelling text, with the data and the score of each."""

@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.data.detection_set import Sample
-from jdarknet.tasks.detect import Detections
+from jdarknet.data.detection_set import DetectionSet, Sample
+from jdarknet.network.graph import Network
+from jdarknet.network.variables import Params, State
+from jdarknet.tasks.detect import Detections, class_count, corners, detector, last_head
 from jdarknet.tasks.ranking import HIT, IGNORED, MISS, Ranking
-from jdarknet.tasks.results import corners
 
 MAP_THRESH = 0.005
 _COCO_OVERLAPS, _COCO_RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 _COCO_DETECTIONS = 100  # of each class in an image
 
 
-class Evaluation(NamedTuple):
+class DetectionScores(NamedTuple):
     """For each class. The counts and the overlap cover the detections above the printed threshold."""
 
     average_precision: np.ndarray
@@ -28,7 +29,7 @@ class Evaluation(NamedTuple):
     coco: float | None  # AP at IoU 0.50:0.95, if it was asked for
 
     @property
-    def mean(self) -> float:
+    def score(self) -> float:
         return float(self.average_precision.mean())
 
 
@@ -109,7 +110,7 @@ def evaluate(
     thresh: float = 0.25,
     points: int = 0,
     coco: bool = False,
-) -> Evaluation:
+) -> DetectionScores:
     """Takes the detections one image at a time. A class with no truth has an average precision of 0, as in Darknet."""
     truths = np.bincount(np.concatenate([sample.boxes[:, 0] for sample in samples]).astype(int), minlength=classes)
     true_positives, false_positives = np.zeros((2, classes), int)
@@ -127,7 +128,7 @@ def evaluate(
                 coco_ranking.add(best.classes, best.scores, _coco_outcomes(best, sample))
         recalls = np.arange(points) / max(points - 1, 1) if points else None
         (by_class,) = ranking.precisions(classes)
-        return Evaluation(
+        return DetectionScores(
             np.array([average_precision(each, total, recalls) for each, total in zip(by_class, truths)]),
             true_positives,
             false_positives,
@@ -136,3 +137,19 @@ def evaluate(
             count,
             _coco_mean(coco_ranking, truths) if coco else None,
         )
+
+
+def score_detector(
+    net: Network,
+    params: Params,
+    state: State,
+    examples: DetectionSet,
+    *,
+    iou_thresh: float = 0.5,
+    thresh: float = 0.25,
+    points: int = 0,
+) -> DetectionScores:
+    if not (0 <= iou_thresh <= 1 and 0 <= thresh <= 1 and points >= 0):
+        raise ValueError("`iou_thresh` and `thresh` are from 0 to 1, and `points` is 0 or more")
+    found = detector(net, params, state, MAP_THRESH, class_map=last_head(net).map).each(examples.files)
+    return evaluate(found, examples.samples, class_count(net, mapped=True), iou_thresh, thresh, points, coco=True)

@@ -1,27 +1,37 @@
-"""Images in, results out: decoding, the network and what follows it, a batch at a time on each thread."""
+"""Images in, results out. Threads decode ahead, and the network runs on the caller's thread, in its JAX contexts."""
 
 import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jdarknet.data.images import ImageLike, read_image
 from jdarknet.data.parallel import ordered_map, workers
-from jdarknet.data.resizing import Fitted, fit
+from jdarknet.data.resizing import Fit, Fitted, fit
 from jdarknet.formats.errors import DarknetError
 from jdarknet.kernels.kernel import power_of_two
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import slice_size, specialize
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Examples
 from jdarknet.ops.target import on_cpu
 
 Result = TypeVar("Result")
 _CALL_FLOPS = 4 << 30  # a call with this much work dwarfs its own cost in Python
 _IMAGES_AT_WORK = 32  # bounds the video frames held, at their full size
+
+
+class _Image(NamedTuple):
+    fitted: Fitted
+    size: tuple[int, ...]  # as it came
+
+
+class _Batch(NamedTuple):
+    images: list[_Image | DarknetError]
+    arrays: Any  # the pixels of those that could be read, and later the network's outputs; None if none could
 
 
 class Pipeline(Generic[Result]):
@@ -30,10 +40,10 @@ class Pipeline(Generic[Result]):
     def __init__(
         self,
         net: Network,
-        function: Callable[[Array], Any],
-        mode: Literal["stretch", "letterbox", "crop"],
+        function: Callable[[Examples], Any],
+        mode: Fit,
         finish: Callable[[Any, Fitted, tuple[int, ...]], Result],
-        step: Callable[[Array, Any], tuple[Any, Any]] | None = None,
+        step: Callable[[Examples, Any], tuple[Any, Any]] | None = None,
     ) -> None:
         """`step` is `function` for a recurrent network: it also takes the carry, and returns the next one."""
         if len(net.settings.input_shape) != 3:
@@ -41,13 +51,13 @@ class Pipeline(Generic[Result]):
         self._shape, self._mode, self._finish, self._step = net.settings.input_shape, mode, finish, step
         self._slice = slice_size(net)
         self._run = specialize(function, self._slice)
-        # A long job gives each thread several images a call.
+        # A long job gives each call several images.
         images = min(power_of_two(_CALL_FLOPS // (net.flops + 1)), 8, _IMAGES_AT_WORK // workers()) if on_cpu() else 1
         self._long_batch = max(images // self._slice, 1) * self._slice
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> Any:
         if isinstance(images, str | os.PathLike) or getattr(images, "ndim", 4) < 4:
-            return _raised(self._process([images], 1)[0])  # type: ignore[list-item]
+            return _raised(next(self._results(self._started(self._read([images], 1)))))
         return list(self.each(list(images)))
 
     def each(self, images: Iterable[ImageLike], eager: bool = False) -> Iterator[Result]:
@@ -76,27 +86,46 @@ class Pipeline(Generic[Result]):
             size = self._long_batch
         stream = iter(images)
         batches = iter(lambda: list(itertools.islice(stream, size)), [])
-        return itertools.chain.from_iterable(ordered_map(lambda batch: self._process(batch, size), batches))
+        started = map(self._started, ordered_map(lambda batch: self._read(batch, size), batches))
+        return itertools.chain.from_iterable(map(self._results, started if eager else _one_ahead(started)))
 
-    def _prepare(self, source: ImageLike) -> tuple[Fitted, tuple[int, ...]]:
+    def _prepare(self, source: ImageLike) -> _Image:
         image = read_image(source, self._shape[2])
-        return fit(image, self._shape, self._mode), image.shape[:2]
+        return _Image(fit(image, self._shape, self._mode), image.shape[:2])
 
-    def _process(self, sources: list[ImageLike], size: int) -> list[Result | DarknetError]:
-        results: list[Any] = [None] * len(sources)
-        ready: dict[int, tuple[Fitted, tuple[int, ...]]] = {}
-        for index, source in enumerate(sources):
+    def _read(self, sources: list[Any], size: int) -> _Batch:
+        images: list[_Image | DarknetError] = []
+        for source in sources:
             try:
-                ready[index] = self._prepare(source)
+                images.append(self._prepare(source))
             except DarknetError as error:
-                results[index] = error
-        if ready:
-            pixels = [fitted.pixels for fitted, _ in ready.values()]
-            batch = np.stack(pixels + pixels[:1] * (size - len(pixels)))
-            outputs, tree = jax.tree.flatten(jax.device_get(self._run(batch)))
-            for index, row in zip(ready, zip(*outputs)):
-                results[index] = self._finish(jax.tree.unflatten(tree, row), *ready[index])
-        return results
+                images.append(error)
+        pixels = [image.fitted.pixels for image in images if isinstance(image, _Image)]
+        filling = pixels[:1] * (size - len(pixels))
+        return _Batch(images, np.stack(pixels + filling) if pixels else None)
+
+    def _started(self, batch: _Batch) -> _Batch:
+        """JAX returns before the outputs are ready."""
+        return batch if batch.arrays is None else batch._replace(arrays=self._run(batch.arrays))
+
+    def _results(self, batch: _Batch) -> Iterator[Result | DarknetError]:
+        outputs, tree = jax.tree.flatten(jax.device_get(batch.arrays))
+        rows = zip(*outputs)
+        for image in batch.images:
+            yield self._finish(jax.tree.unflatten(tree, next(rows)), *image) if isinstance(image, _Image) else image
+
+
+def _one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+    """Holds each batch back until the next is started, so that the device works while results are made."""
+    held: list[_Batch] = []
+    try:
+        for batch in batches:
+            yield from held
+            held = [batch]
+    except Exception:  # of the source, which must not cost the results before it
+        yield from held
+        raise
+    yield from held
 
 
 def _as_many(images: Any) -> Iterable[ImageLike]:

@@ -27,6 +27,11 @@ def _above(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.searchsorted(others, keys, side="right") - np.searchsorted(others, keys >> 32 << 32)
 
 
+def _precision_at_hits(misses_above: np.ndarray) -> np.ndarray:
+    hits = np.arange(1, len(misses_above) + 1)
+    return hits / (hits + misses_above)
+
+
 class Ranking(contextlib.AbstractContextManager):
     """Detections with their outcomes under several criteria, such as thresholds of overlap."""
 
@@ -56,7 +61,7 @@ class Ranking(contextlib.AbstractContextManager):
             hits = keys[outcome == HIT]
             above = misses[outcome == HIT] + _above(hits, keys[outcome == MISS])
             by_class = np.split(above, np.searchsorted(hits >> 32, np.arange(1, classes)))
-            yield [(found := np.arange(1, len(wrong) + 1)) / (found + wrong) for wrong in by_class]
+            yield [_precision_at_hits(wrong) for wrong in by_class]
 
     def __exit__(self, *_: object) -> None:
         self._misses.close()

@@ -2,30 +2,33 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jdarknet.data.text_batches import one_hot
+from jdarknet.data.text_batches import TextSet, one_hot
 from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, read_bytes
+from jdarknet.layers.softmax import Softmax
 from jdarknet.network.functions import stream
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Key
+
+
+def require_text_model(net: Network) -> None:
+    size = net.settings.inputs
+    predicts_its_input = net.settings.input_shape == (size,) and math.prod(net.nodes[-1].shape) == size
+    if not (net.is_recurrent and predicts_its_input and size <= 256):
+        raise DarknetError("a text model is recurrent, with inputs=256 or fewer and as many outputs")
 
 
 def _tokens(net: Network, text: bytes, source: object) -> np.ndarray:
+    require_text_model(net)
     size = net.settings.inputs
-    if (
-        not net.is_recurrent
-        or net.settings.input_shape != (size,)
-        or math.prod(net.nodes[-1].shape) != size
-        or size > 256
-    ):
-        raise DarknetError("a text model is recurrent, with inputs=256 or fewer and as many outputs")
     tokens = np.frombuffer(text, np.uint8)
     if tokens.max(initial=0) >= size:
         at = int((tokens >= size).argmax())
@@ -34,7 +37,7 @@ def _tokens(net: Network, text: bytes, source: object) -> np.ndarray:
     return tokens
 
 
-def read_text(net: Network, path: PathLike) -> np.ndarray:
+def read_tokens(net: Network, path: PathLike) -> np.ndarray:
     """The bytes of a file, as they are."""
     tokens = _tokens(net, read_bytes(path, limits.ARRAY_BYTES), path)
     if len(tokens) <= net.settings.time_steps:
@@ -44,8 +47,13 @@ def read_text(net: Network, path: PathLike) -> np.ndarray:
     return tokens
 
 
-def bits_per_character(net: Network, params: Params, state: State, tokens: np.ndarray) -> float:
+class TextScores(NamedTuple):
+    score: float  # bits a character
+
+
+def score_text(net: Network, params: Params, state: State, examples: TextSet) -> TextScores:
     """The mean of -log₂ p over every byte but the first, read as up to 64 parallel streams."""
+    tokens = examples.tokens
     count, chunk = len(tokens) - 1, 128
     streams = min(max(count // 1024, 1), 64)
     length = -(-count // streams)
@@ -57,18 +65,18 @@ def bits_per_character(net: Network, params: Params, state: State, tokens: np.nd
         outputs, carry = stream(net, params, state, one_hot(tokens[places], net.settings.inputs), carry)
         chosen = np.take_along_axis(np.reshape(outputs[-1], (chunk, streams, -1)), tokens[places + 1, None], axis=2)
         total -= np.log2(np.maximum(chosen[real], 1e-30)).sum(dtype=float)
-    return float(total / count)
+    return TextScores(float(total / count))
 
 
 @functools.partial(jax.jit, static_argnames="length")
 def _sample(
-    net: Network, params: Params, state: State, prime: Array, key: Array, temperature: float, length: int
+    net: Network, params: Params, state: State, prime: Array, key: Key, temperature: float, length: int
 ) -> Array:
     def read(tokens: Array, carry: dict | None) -> tuple[Array, dict]:
         outputs, carry = stream(net, params, state, jax.nn.one_hot(tokens[:, None], net.settings.inputs), carry)
         return outputs[-1][-1].ravel(), carry
 
-    def step(previous: tuple[Array, dict], key: Array) -> tuple[tuple[Array, dict], Array]:
+    def step(previous: tuple[Array, dict], key: Key) -> tuple[tuple[Array, dict], Array]:
         token = jax.random.categorical(key, jnp.log(previous[0]) / temperature)
         return read(token[None], previous[1]), token
 
@@ -79,13 +87,33 @@ def generate(
     net: Network,
     params: Params,
     state: State,
-    key: Array,
+    key: Key,
     length: int,
     prime: bytes = b"\n\n",
     temperature: float = 0.7,
 ) -> bytes:
-    """Samples `length` bytes that follow `prime`, in one compiled loop. A temperature of 0 takes the likeliest."""
+    """Samples text, in one compiled loop.
+
+    Args:
+        net: a text model.
+        params: from `load` or a run.
+        state: likewise.
+        key: for the draws.
+        length: how many bytes.
+        prime: the text that they follow.
+        temperature: 0 takes the likeliest byte.
+
+    Returns:
+        The new bytes.
+
+    Example:
+        >>> layers = [jd.layers.Gru(output=8), jd.layers.Connected(output=256), jd.layers.Softmax()]
+        >>> model = jd.Network(jd.Settings(inputs=256), layers)
+        >>> len(jd.generate(model, *jd.init(model, key), key, length=20, prime=b"To be"))
+        20
+    """
     tokens = _tokens(net, prime or b"\n", "the priming text").astype(np.int32)
     # As in Darknet, the temperature takes the place of the softmax layer's own.
-    scale = max(temperature, 1e-6) / getattr(net.layers[net.heads[-1]], "temperature", 1)
+    head = net.layers[net.heads[-1]]
+    scale = max(temperature, 1e-6) / (head.temperature if isinstance(head, Softmax) else 1)
     return np.asarray(_sample(net, params, state, tokens, key, scale, length), np.uint8).tobytes()

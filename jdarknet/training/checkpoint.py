@@ -4,20 +4,21 @@
 replaced, and older ones go only afterwards, so the weights file has its checkpoint at every moment.
 """
 
+import collections
 import contextlib
-import functools
 import logging
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from absl import logging as absl_logging
 
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.network.graph import Network
@@ -39,23 +40,9 @@ class Notes(NamedTuple):
     validation_data: int = -1
 
 
-@functools.cache
-def _report_failures_once() -> None:
-    """Orbax logs what it raises. It then closes its event loop, and each array under way would print a traceback."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return record.levelno != logging.ERROR and "Skipping merge of OCDBT" not in str(record.msg)  # we write none
-
-    for library in "absl", "asyncio":
-        logging.getLogger(library).addFilter(is_news)
-    report = sys.unraisablehook
-    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
-
-
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp
 
-    _report_failures_once()
     me = jax.process_index()  # every host holds the whole run, so each reads alone and one writes
     options = ocp.options.MultiprocessingOptions(
         primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
@@ -66,13 +53,31 @@ def _checkpointer() -> Any:
 
 
 @contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax logs what it raises, and that it found no OCDBT store. Its logger also sets up a bare root logger."""
+    placeholder, absl = logging.NullHandler(), absl_logging.get_absl_logger()
+    logging.root.addHandler(placeholder)
+    absl.addFilter(_is_news)
+    try:
+        yield
+    finally:
+        absl.removeFilter(_is_news)
+        logging.root.removeHandler(placeholder)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return record.levelno != logging.ERROR and "Skipping merge of OCDBT" not in str(record.msg)
+
+
+@contextlib.contextmanager
 def _plainly_named(folder: Path) -> Iterator[Path]:
     """Tensorstore takes a backslash in a name for a separator, so it is shown a link in place of such a path."""
     if "\\" not in folder.as_posix():
         yield folder
         return
     with tempfile.TemporaryDirectory() as temporary:
-        (link := Path(temporary, "link")).symlink_to(folder.parent)
+        link = Path(temporary, "link")
+        link.symlink_to(folder.parent)
         yield link / folder.name
 
 
@@ -81,13 +86,30 @@ def _names(run: Run) -> list[str]:
 
     Each names a folder, so it must suit every file system.
     """
+    counts: collections.Counter[str] = collections.Counter()
+    names = []
+    for path, _ in jax.tree.leaves_with_path(run):
+        fields = tuple(key for key in path if not isinstance(key, jax.tree_util.SequenceKey))
+        name = re.sub(r"[^\w.-]", "_", jax.tree_util.keystr(fields, simple=True, separator="-"))
+        counts[name] += 1
+        names.append(name if counts[name] == 1 else f"{name}-{counts[name]}")
+    return names
 
-    def name(path: tuple) -> str:
-        return jax.tree_util.keystr(
-            tuple(k for k in path if not isinstance(k, jax.tree_util.SequenceKey)), simple=True, separator="-"
-        )
 
-    return [name(path) for path, _ in jax.tree.leaves_with_path(run)]
+def _is_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def on_host(run: Run) -> Run:
+    """Copies, as the next step reuses the buffers. An optimiser's PRNG keys become their bits."""
+    return jax.tree.map(lambda array: np.array(jax.random.key_data(array) if _is_key(array) else array), run)
+
+
+def _like(template: Any, array: Any) -> Any:
+    """Undoes `on_host`."""
+    if not _is_key(template):
+        return np.asarray(array)
+    return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), template.dtype)))
 
 
 def folder_of(weights: Path) -> Path:
@@ -100,7 +122,7 @@ def save(net: Network, run: Run, notes: Notes, weights: Path) -> None:
     arrays = dict(zip(_names(run), jax.tree.leaves(run)))
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _plainly_named(folder) as alias:
+        with _quietly(), _plainly_named(folder) as alias:
             _checkpointer().save(alias, {"version": VERSION, "notes": notes._asdict(), "run": arrays}, force=True)
     except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
         for partial in folder.parent.glob(f"{folder.name}.*"):
@@ -129,7 +151,7 @@ def restore(net: Network, template: Run, weights: Path, params: Params, state: S
     if not folder.is_dir():
         return None
     try:
-        with _plainly_named(folder) as alias:
+        with _quietly(), _plainly_named(folder) as alias:
             saved = _read(alias)
         version, arrays = saved["version"], saved["run"]
     except Exception as error:  # orbax and tensorstore have no common error
@@ -140,10 +162,14 @@ def restore(net: Network, template: Run, weights: Path, params: Params, state: S
     if version == 1:
         arrays = {name.replace(":", "-"): array for name, array in arrays.items()}
     notes, names = Notes(**saved["notes"]), _names(template)
-    if set(names) != set(arrays) or notes.batch != net.settings.images_per_iteration:
+    expected = dict(zip(names, jax.tree.leaves(template)))
+    if arrays.keys() == expected.keys():
+        arrays = {name: _like(expected[name], array) for name, array in arrays.items()}
+    shapes = [{name: np.shape(array) for name, array in each.items()} for each in (arrays, expected)]
+    if shapes[0] != shapes[1] or notes.batch != net.settings.images_per_iteration:
         warn(f"{folder} is for another batch size, optimiser or ema_alpha, so it is not used")
         return None
-    run = jax.tree.unflatten(jax.tree.structure(template), [np.asarray(arrays[name]) for name in names])
+    run = jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in names])
     if not jax.tree.all(jax.tree.map(np.array_equal, run.params, params)):
         warn(f"{folder} was not written with {weights}, so it is not used")
         return None

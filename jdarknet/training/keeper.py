@@ -49,27 +49,25 @@ class Keeper(contextlib.AbstractContextManager):
     ) -> None:
         self._net, self._backup, self._evaluation, self._say = start.net, backup, evaluation, say
         self._charts = [backup.record / "chart.png", *([chart] if chart else [])]
-        self._continues = start.resumed is not None and start.resumed.resolve() == backup.weights("last").resolve()
+        self._continues = start.resumed is not None and backup.is_last(start.resumed)
         self._writes, self._begun = jax.process_index() == 0, False
         self._saved = int(start.run.iteration) if self._continues else None
         self._next_chart = time.monotonic() + _CHART_SECONDS
 
-    def after(self, run: Run, notes: checkpoint.Notes, row: dict[str, Any], stopping: bool) -> checkpoint.Notes:
+    def after(self, run: Run, notes: checkpoint.Notes, row: dict[str, Any]) -> checkpoint.Notes:
         """Does what is due after the iteration that `row` describes, and adds any score to it."""
         if not self._writes:
             return notes
         settings, iteration, evaluation = self._net.settings, row["iteration"], self._evaluation
         last = iteration == settings.max_batches
         scoring = evaluation and (last or (iteration % evaluation.every == 0 and iteration >= settings.burn_in))
-        saving = stopping or last or iteration % SAVE_EVERY == 0 or self._saved is None
+        saving = last or iteration % SAVE_EVERY == 0 or self._saved is None
         if scoring or saving:
-            run = jax.tree.map(np.array, run)  # copies, as the next step reuses the buffers
-            if not all(np.isfinite(array).all() for array in jax.tree.leaves((run.params, run.state))):
-                raise self.diverged(iteration)
+            run = self._on_host(run)
         if not self._begun:
             notes = self._begin(notes, iteration - 1)
         if evaluation and scoring:
-            row["score"] = evaluation.score(run.params, run.state)
+            row["score"] = float(evaluation.score(run.params, run.state))
             if (merit := row["score"] if evaluation.higher_is_better else -row["score"]) > notes.best:
                 notes = notes._replace(best=merit)
                 self._save("best", run.params, run.state)
@@ -79,6 +77,17 @@ class Keeper(contextlib.AbstractContextManager):
         if time.monotonic() > self._next_chart:
             self._draw()
         return notes
+
+    def save(self, run: Run, notes: checkpoint.Notes) -> None:
+        """For a run that stops early."""
+        if self._writes and self._saved != int(run.iteration):
+            self._save_all(self._on_host(run), notes, int(run.iteration))
+
+    def _on_host(self, run: Run) -> Run:
+        run = checkpoint.on_host(run)
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves((run.params, run.state))):
+            raise self.diverged(int(run.iteration))
+        return run
 
     def _begin(self, notes: checkpoint.Notes, done: int) -> checkpoint.Notes:
         if not self._continues:

@@ -1,7 +1,9 @@
-"""The one training loop, for classifiers, detectors and text."""
+"""The one training loop, for classifiers, detectors, text, and batches of the caller's."""
 
 import contextlib
+import functools
 import math
+import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -9,111 +11,208 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jdarknet.data.parallel import workers
-from jdarknet.data.sampling import Batch, Batches, prefetched
-from jdarknet.formats.errors import warn
+from jdarknet.data.images import CACHE_BYTES
+from jdarknet.data.sampling import Batch, Batches, loader_threads, prefetched
+from jdarknet.formats.errors import raise_all, warn
+from jdarknet.formats.files import PathLike
 from jdarknet.heap import make_room
+from jdarknet.network.functions import LossFunction
 from jdarknet.network.graph import Network
+from jdarknet.network.variables import Params, State
 from jdarknet.ops.target import on_cpu
-from jdarknet.signals import Signals
+from jdarknet.tasks.datasets import Dataset
+from jdarknet.tasks.task import task_of
 from jdarknet.training import memory
-from jdarknet.training.keeper import Evaluation, Keeper
+from jdarknet.training.keeper import SAVE_EVERY, Evaluation, Keeper
+from jdarknet.training.problems import training_problems
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Start
+from jdarknet.training.start import Origin, Start, begin, describe
 from jdarknet.training.step import Run, step_memory, train_step
 
-
-class Job(NamedTuple):
-    batches: Callable[[int], Batches]  # from the seed
-    evaluation: Evaluation | None
-    checksum: int  # of the training data
-    inputs: Sequence[Path]
+EPOCHS_BETWEEN_SCORES = 4
+_UNKNOWN = -1  # the checksum of data that are the caller's own
 
 
-class Interrupted(Exception):
-    """A signal stopped the run, which was saved first."""
+class Progress(NamedTuple):
+    """What a callback of `train` is given after each iteration.
 
-    def __init__(self, number: int, weights: Path) -> None:
-        super().__init__(f"Stopped and saved. To go on, train from {weights}, without -clear")
-        self.number = number
+    Attributes:
+        iteration: the one just done, from 1.
+        metrics: its row of metrics.jsonl.
+        run: the next iteration consumes its arrays, so copy any that must last.
+
+    Example:
+        >>> def stop_when_good(progress):
+        ...     return progress.metrics.get("score", 0) > 0.95
+    """
+
+    iteration: int
+    metrics: dict[str, Any]
+    run: Run
 
 
 def train(
-    start: Start,
-    job: Job,
-    backup: Backup,
-    report: Callable[[dict[str, Any]], None],
-    say: Callable[[str], None],
-    chart: Path | None = None,
-) -> None:
-    """Trains to max_batches. Metrics go to `report`, notices to `say`, and a copy of the chart to `chart`."""
+    net: Network,
+    data: Dataset | Callable[[int], Batch],
+    weights: PathLike | tuple[Params, State] | None = None,
+    *,
+    source: Network | None = None,
+    clear: bool = False,
+    seed: int | None = None,
+    tx: optax.GradientTransformation | None = None,
+    loss: LossFunction | None = None,
+    devices: list[jax.Device] | None = None,
+    score: Callable[[Params, State], float] | None = None,
+    score_every: int | None = None,
+    callbacks: Sequence[Callable[[Progress], bool | None]] = (),
+    log: Callable[[str], None] = lambda line: None,
+    backup: PathLike | None = None,
+    name: str | None = None,
+    chart: PathLike | None = None,
+    cache_bytes: int = CACHE_BYTES,
+) -> Run:
+    """Trains to `max_batches`, with validation, checkpoints and a chart. The `train` commands call this.
+
+    Args:
+        net: the network.
+        data: from `open_dataset`; or a function from the iteration to (x, truth), which is called ahead on a thread.
+        weights: a weights file or a backbone; or (params, state); by default random ones. A run's `_last.weights`
+            resumes it exactly.
+        source: the network that the file was written for, if it is another. Every layer that fits is kept.
+        clear: count iterations from 0, whatever the weights have seen.
+        seed: of the weights, the batches and dropout; by default 0, or a resumed run's own.
+        tx: as for `start_training`.
+        loss: as for `train_step`.
+        devices: as for `start_training`.
+        score: from params and state to a number, the higher the better; by default `evaluate` on `data.valid`.
+        score_every: the iterations between scores; by default four epochs, and at least 100. The last is scored too.
+        callbacks: each gets the `Progress` after every iteration. If one returns `True`, the run is saved and stops.
+        log: gets notices, such as the files that are saved.
+        backup: the folder to write in; by default the .data file's.
+        name: what the files' names start with; by default the cfg's name.
+        chart: where a copy of the chart goes.
+        cache_bytes: the memory for decoded images.
+
+    Returns:
+        The run, after its last iteration.
+
+    Example:
+        >>> data = jd.open_dataset(net, "jdarknet-demo/shapes.data")
+        >>> run = jd.train(net, data, weights, clear=True, backup="tuned", callbacks=[lambda p: p.iteration == 3])
+        >>> print(run.iteration)
+        3
+    """
+    is_set = isinstance(data, Dataset)
+    if not (is_set or callable(data)):
+        raise TypeError(f"`data` is from `open_dataset`, or a function of the iteration, not {type(data).__name__}")
+    seed = None if seed is None else operator.index(seed)
+    raise_all(training_problems(net, has_own_loss=loss is not None, has_own_batches=not is_set))
+    if isinstance(data, Dataset):
+        task_of(net).require(net, data.train)
+    folder = Path(backup or (data.backup if isinstance(data, Dataset) else "backup"))
+    files = Backup(folder, name or net.name)
+    with files.held() if jax.process_index() == 0 else contextlib.nullcontext():
+        start = begin(net, Origin(weights, source, clear, seed, tx, devices), files)
+        log(f"{start.description}; {net.dialect} dialect, seed {start.notes.seed}, on {describe(devices)}")
+        batches, checksum = _batches_of(net, data, start.notes.seed, cache_bytes)
+        if start.notes.training_data not in (_UNKNOWN, checksum):
+            warn(f"the training data differ from those that {start.resumed} was trained on so far")
+        start = start._replace(notes=start.notes._replace(training_data=checksum))
+        keeper = Keeper(start, files, _evaluation(net, data, score, score_every), Path(chart) if chart else None, log)
+        with memory.explained(net), keeper:
+            return _loop(start, batches, loss, keeper, callbacks)
+
+
+def _batches_of(net: Network, data: Dataset | Callable[[int], Batch], seed: int, cache: int) -> tuple[Batches, int]:
+    """With the checksum of the data."""
+    if isinstance(data, Dataset):
+        assert data.train
+        return task_of(net).batches(net, data.train, seed, cache), data.train.checksum
+
+    def rows_of(iteration: int, rows: range) -> Batch:
+        share = (slice(None),) * net.is_recurrent + (slice(rows.start, rows.stop),)
+        return data(iteration) if jax.process_count() == 1 else jax.tree.map(lambda y: y[share], data(iteration))
+
+    return rows_of, _UNKNOWN
+
+
+def iterations_in(epochs: int, net: Network, data: Dataset) -> int:
+    """But no fewer than lie between two saves."""
+    assert data.train
+    return max(epochs * data.train.size // net.settings.images_per_iteration, SAVE_EVERY)
+
+
+def _evaluation(net: Network, data: object, score: Callable | None, every: int | None) -> Evaluation | None:
+    if not isinstance(data, Dataset):
+        return Evaluation("score", score, every or SAVE_EVERY, _UNKNOWN) if score else None
+    every = every or iterations_in(EPOCHS_BETWEEN_SCORES, net, data)
+    if score:
+        return Evaluation("score", score, every, _UNKNOWN)
+    if data.valid is None:
+        return None
+    task = task_of(net)
+    evaluate = functools.partial(task.evaluate, net, examples=data.valid)
+    return Evaluation(
+        task.score_name, lambda *arrays: evaluate(*arrays).score, every, data.valid.checksum, task.higher_is_better
+    )
+
+
+def _loop(
+    start: Start, batches: Batches, loss: LossFunction | None, keeper: Keeper, callbacks: Sequence[Callable]
+) -> Run:
     net, run, notes = start.net, start.run, start.notes
-    if notes.training_data not in (-1, job.checksum):
-        warn(f"the training data differ from those that {start.resumed} was trained on so far")
-    notes = notes._replace(training_data=job.checksum)
     iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
-    signals = Signals()
-    report, keeper = _heard(signals, report), Keeper(start, backup, job.evaluation, chart, _heard(signals, say))
-    with (
-        _batches(net, job.batches(notes.seed), iterations) as batches,
-        memory.explained(net),
-        signals,
-        keeper,
-    ):
+    with _this_hosts_share(net, batches, iterations) as stream:
         for iteration in iterations:
             began = time.perf_counter()
-            batch = next(batches)
+            batch = next(stream)
             waited = time.perf_counter() - began
-            run, metrics = _step(net, run, batch, np.array([notes.seed, iteration], np.uint32))
-            signals.arm()
+            run, metrics = _step(net, run, batch, np.array([notes.seed, iteration], np.uint32), loss)
             if not math.isfinite(metrics["loss"]):
                 raise keeper.diverged(iteration)
             average = notes.average_loss if math.isfinite(notes.average_loss) else metrics["loss"]
             notes = notes._replace(average_loss=0.9 * average + 0.1 * metrics["loss"])
             row = {"iteration": iteration, **metrics, "average_loss": notes.average_loss}
             row |= {"seconds": time.perf_counter() - began, "waited": waited}
-            notes = keeper.after(run, notes, row, stopping=(stop := _on_any_host(signals.number)) != 0)
-            report(row)
-            if stop and iteration < iterations[-1]:
-                raise Interrupted(stop, backup.weights("last"))
+            notes = keeper.after(run, notes, row)
+            answers = [callback(Progress(iteration, row, run)) for callback in callbacks]
+            if on_any_host(any(map(_says_stop, answers))):
+                keeper.save(run, notes)
+                break
+    return run
+
+
+def _says_stop(answer: object) -> bool:
+    """Only a truth value does: a callback may end in a call that returns something else, such as a file's `write`."""
+    return getattr(answer, "dtype", type(answer)) in (bool, np.dtype(bool)) and bool(answer)
 
 
 @contextlib.contextmanager
-def _batches(net: Network, batches: Batches, iterations: range) -> Iterator[Iterator[Batch]]:
-    """This host's share of each batch."""
-    settings, threads = net.settings, 1 if on_cpu() else workers()
-    share = settings.whole_batch // jax.process_count()
-    memory.require(net, (threads + 2) * share * settings.time_steps * math.prod(settings.input_shape))
+def _this_hosts_share(net: Network, batches: Batches, iterations: range) -> Iterator[Iterator[Batch]]:
+    settings, share = net.settings, net.settings.whole_batch // jax.process_count()
+    memory.require(net, (2 * loader_threads() + 1) * share * settings.time_steps * math.prod(settings.input_shape))
     rows = range(jax.process_index() * share, (jax.process_index() + 1) * share)
-    with contextlib.closing(prefetched(batches, iterations, rows, threads)) as stream:
+    with contextlib.closing(prefetched(batches, iterations, rows)) as stream:
         yield stream
 
 
-def _step(net: Network, run: Run, batch: Batch, key: np.ndarray) -> tuple[Run, dict[str, float]]:
-    x, truth = batch
+def _step(net: Network, run: Run, batch: Any, key: Any, loss: LossFunction | None) -> tuple[Run, dict[str, float]]:
     if run.mesh is not None:
         sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * net.is_recurrent, "batch"))
-        x, truth = (jax.make_array_from_process_local_data(sharding, array) for array in batch)
+        batch = jax.tree.map(functools.partial(jax.make_array_from_process_local_data, sharding), batch)
+    x, truth = batch
     if on_cpu():
-        scratch, arguments = step_memory(net, run, x, truth, key)
+        scratch, arguments = step_memory(net, run, x, truth, key, loss)
         memory.require(net, scratch + arguments)
         make_room(scratch)
-    run, metrics = train_step(net, run, x, truth, key)
+    run, metrics = train_step(net, run, x, truth, key, loss=loss)
     return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
 
 
-def _heard(signals: Signals, show: Callable[[Any], None]) -> Callable[[Any], None]:
-    """A closed output stops the run as a signal does, and must not cut a save short."""
-
-    def guarded(message: Any) -> None:
-        with signals.printing():
-            show(message)
-
-    return guarded
-
-
-def _on_any_host(number: int) -> int:
+def on_any_host(number: int) -> int:
+    """The greatest of the hosts' numbers."""
     return number if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(number)).max())

@@ -24,7 +24,7 @@ def out_of_memory(net: Network, detail: str) -> DarknetError:
     settings = net.settings
     return DarknetError(
         f"out of memory with batch={settings.batch} and subdivisions={settings.subdivisions} ({detail}). Raise "
-        "subdivisions, or try -set net.remat=1, -set net.precision=bfloat16, or a smaller width and height"
+        "subdivisions, or try remat=1 or precision=bfloat16 in [net], or a smaller width and height"
     )
 
 

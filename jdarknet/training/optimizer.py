@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 
 from jdarknet.layers.base import Slot
-from jdarknet.layers.convolutional import Convolutional
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params
 from jdarknet.ops.arrays import Array
+from jdarknet.training.masks import by_array, decay_mask, first_update
 from jdarknet.training.schedule import schedule
 
 
@@ -19,17 +19,9 @@ class IterationState(NamedTuple):
     iteration: Array  # the last one done
 
 
-def _by_array(net: Network, value: Callable[[int, Slot], Any]) -> Params:
-    """A tree like params."""
-    trees = {
-        node.name: {name: value(index, slot) for name, slot in node.slots.items() if slot.trained}
-        for index, node in enumerate(net.nodes)
-        if node.slots
-    }
-    return {name: tree for name, tree in trees.items() if tree}
-
-
-def _by_iteration(start: int, update: Callable[[Array, Params, Params], Params]) -> optax.GradientTransformation:
+def _by_iteration(
+    start: int | Array, update: Callable[[Array, Params, Params], Params]
+) -> optax.GradientTransformation:
     """A transformation that knows the iteration. The start is state, so resuming compiles the same program."""
 
     def step(updates: Any, state: Any, params: Any = None) -> tuple[Any, IterationState]:
@@ -39,7 +31,7 @@ def _by_iteration(start: int, update: Callable[[Array, Params, Params], Params])
     return optax.GradientTransformation(lambda params: IterationState(jnp.array(start, jnp.int32)), step)
 
 
-def _adam(net: Network, start: int) -> optax.GradientTransformation:
+def _adam(net: Network, start: int | Array) -> optax.GradientTransformation:
     settings = net.settings
     adam = optax.scale_by_adam(settings.b1, settings.b2, net.rules.adam_eps if settings.eps is None else settings.eps)
     count = 0 if net.rules.adam_restarts else start
@@ -50,7 +42,7 @@ def _adam(net: Network, start: int) -> optax.GradientTransformation:
     )
 
 
-def optimizer(net: Network, start_iteration: int = 0) -> optax.GradientTransformation:
+def optimizer(net: Network, start_iteration: int | Array = 0) -> optax.GradientTransformation:
     """Darknet's update rule and schedule, for the per-image gradient g of `jd.loss`.
 
         SGD    u = momentum·u + g + decay·w;  w -= rate·u      biases and scales do not decay
@@ -62,29 +54,37 @@ def optimizer(net: Network, start_iteration: int = 0) -> optax.GradientTransform
     Args:
         net: the network, whose [net] section gives the constants.
         start_iteration: how many iterations are already done.
+
+    Returns:
+        An optax transformation, whose `update` needs the params.
+
+    Example:
+        >>> done = jd.images_seen(state) // net.settings.images_per_iteration
+        >>> tx = optax.chain(optax.clip_by_global_norm(10), jd.optimizer(net, done))
+        >>> opt_state = tx.init(params)
     """
     settings, rate = net.settings, schedule(net)
 
+    def bound(index: int, slot: Slot) -> float:
+        return net.layers[index].weight_bound(settings.clip) if slot.role == "weight" else 0
+
+    def multiplier(index: int, slot: Slot) -> float:
+        return 0.0 if net.is_idle(index) else net.layers[index].learning_rate
+
     def descend(iteration: Array, updates: Params, params: Params) -> Params:
-        def factor(index: int, slot: Slot) -> Array:
-            layer = net.layers[index]
-            first = max(layer.dont_update + 1, layer.burnin_update * settings.burn_in)
-            value = 0.0 if net.is_idle(index) else -layer.learning_rate
-            return jnp.where(iteration >= first, value * current, 0) if first > 1 else value * current
+        step = -rate(iteration)
 
-        def bound(index: int, slot: Slot) -> float:
-            layer = net.layers[index]
-            return (layer.clip or settings.clip) if isinstance(layer, Convolutional) and slot.role == "weight" else 0
-
-        def update(direction: Array, weights: Array, factor: Array, bound: float) -> Array:
+        def update(direction: Array, weights: Array, multiplier: float, first: float, bound: float) -> Array:
+            factor = multiplier * step
+            if multiplier and first > 1:
+                factor = jnp.where(iteration >= first, factor, 0)
             return jnp.clip(weights + factor * direction, -bound, bound) - weights if bound else factor * direction
 
-        current = rate(iteration)
-        return jax.tree.map(update, updates, params, _by_array(net, factor), _by_array(net, bound))
+        firsts = by_array(net, lambda index, _: first_update(net, index))
+        return jax.tree.map(update, updates, params, by_array(net, multiplier), firsts, by_array(net, bound))
 
     if settings.adam:
         rule = _adam(net, start_iteration)
     else:
-        decays = _by_array(net, lambda index, slot: slot.role == "weight")
-        rule = optax.chain(optax.add_decayed_weights(settings.decay, decays), optax.trace(settings.momentum))
+        rule = optax.chain(optax.add_decayed_weights(settings.decay, decay_mask(net)), optax.trace(settings.momentum))
     return optax.chain(rule, _by_iteration(start_iteration, descend))

@@ -24,14 +24,14 @@ _PACKAGES = ("jdarknet", "jax", "jaxlib", "optax", "grain", "numpy")
 
 
 @contextlib.contextmanager
-def locked(path: Path, if_taken: str, flag: str) -> Iterator[None]:
+def locked(path: Path, if_taken: str, argument: str) -> Iterator[None]:
     """The system lets go of the lock when a process dies, however it does."""
     lock = filelock.FileLock(path, blocking=False)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise DarknetError(f"{if_taken}; wait for it, or choose another folder with {flag}") from None
+        raise DarknetError(f"{if_taken}; wait for it, or choose another folder with {argument}") from None
     except OSError as error:
         raise DarknetError(f"cannot write in {path.parent}: {error.strerror}") from None
     try:
@@ -49,6 +49,9 @@ class Backup(NamedTuple):
     def weights(self, suffix: object) -> Path:
         return self.folder / f"{self.stem}_{suffix}.weights"
 
+    def is_last(self, weights: Path) -> bool:
+        return weights.resolve() == self.weights("last").resolve()
+
     @property
     def record(self) -> Path:
         return self.folder / f"{self.stem}_run"
@@ -61,7 +64,7 @@ class Backup(NamedTuple):
     def held(self) -> Iterator[None]:
         """Makes the folder, and keeps every other run of this name out of it."""
         with locked(
-            self.folder / f".{self.stem}.lock", f"another run is training {self.stem} in {self.folder}", "-backup"
+            self.folder / f".{self.stem}.lock", f"another run is training {self.stem} in {self.folder}", "`backup`"
         ):
             for leftover in self.folder.glob(f".{glob.escape(self.stem)}_*.partial.weights"):  # from a killed save
                 if not psutil.pid_exists(int(leftover.name.split(".")[-3])):
@@ -74,9 +77,8 @@ class Backup(NamedTuple):
         files = [path for path in self.folder.iterdir() if re.fullmatch(ours, path.name)]
         if not any(path.suffix == ".weights" for path in files):
             return None
-        folder = next(
-            path for n in itertools.count(1) if not (path := self.folder / f"{self.stem}_earlier{n}").exists()
-        )
+        candidates = (self.folder / f"{self.stem}_earlier{n}" for n in itertools.count(1))
+        folder = next(path for path in candidates if not path.exists())
         folder.mkdir()
         for path in files:
             path.rename(folder / path.name)

@@ -1,6 +1,8 @@
 """One Darknet iteration as one compiled program."""
 
 import dataclasses
+import functools
+import math
 import weakref
 from typing import Any
 
@@ -12,10 +14,13 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jdarknet.formats.errors import DarknetError
-from jdarknet.network.functions import loss
+from jdarknet.network import functions, meshes
+from jdarknet.network.functions import LossFunction
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, iterations_done
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Examples, Key, Scalar
+from jdarknet.ops.fusion import fused
+from jdarknet.training.masks import first_moves
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule
 
@@ -26,13 +31,27 @@ _memories: weakref.WeakKeyDictionary[Network, dict] = weakref.WeakKeyDictionary(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """All that training changes."""
+    """All that training changes, as one pytree.
+
+    Attributes:
+        params: as from `init`.
+        state: likewise.
+        opt_state: that of the transformation.
+        iteration: the last one done.
+        average: of the params, with `ema_alpha`.
+        tx: the run's own transformation, if it has one.
+        mesh: of its devices, if it was given any.
+
+    Example:
+        >>> run = jd.start_training(net, params, state)
+        >>> outputs, _ = jd.apply(net, run.params, run.state, x)
+    """
 
     params: Params
     state: State
     opt_state: Any
-    iteration: Array  # the last one done
-    average: Params | None  # of the parameters, with ema_alpha
+    iteration: Array
+    average: Params | None
     tx: optax.GradientTransformation | None = dataclasses.field(default=None, metadata={"static": True})
     mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
 
@@ -50,8 +69,17 @@ def start_training(
         net: the network.
         params: from `init`, `load` or `load_backbone`.
         state: likewise.
-        tx: any optax transformation, in place of `optimizer(net)`.
+        tx: an optax transformation in place of `optimizer(net)`. Its `update` gets the params, and the loss as `value`.
+            Frozen layers stay frozen under it. A schedule inside it starts where it was told to.
         devices: those to split each subdivision across; the default device if none are given.
+
+    Returns:
+        The run, for `train_step`.
+
+    Example:
+        >>> run = jd.start_training(net, *jd.init(net, key), optax.adamw(1e-3))
+        >>> print(run.iteration)
+        0
     """
     settings, mesh = net.settings, None
     if devices:
@@ -79,31 +107,49 @@ def placed(run: Run) -> Run:
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(everywhere, array), run)
 
 
-def train_step(net: Network, run: Run, x: Array, truth: Array, key: Array = None) -> tuple[Run, dict[str, Array]]:
+def train_step(
+    net: Network, run: Run, x: Examples, truth: Any, key: Key | None = None, *, loss: LossFunction | None = None
+) -> tuple[Run, dict[str, Scalar]]:
     """One iteration: the gradient over every subdivision, then one update. It consumes `run`.
+
+    Inside `shard_map`, devices that share the run and divide the batch average their gradients. Under `pmap` or
+    `check_vma=False` nothing tells what is shared, so each device trains alone unless `tx` has a `pmean`.
 
     Args:
         net: the network.
         run: from `start_training` or the previous step.
         x: the whole batch, as for `apply`. Subdivisions are consecutive slices of it.
-        truth: as for `loss`.
+        truth: as for `loss`. With a loss of your own it may be any pytree of arrays with the batch's leading axes.
         key: for this iteration's dropout.
+        loss: a function with the arguments and results of `jd.loss`, in its place. Each new function compiles anew.
 
     Returns:
         The new run, and metrics: "loss"; "rate", unless the run has its own `tx`; and for a binary network
         "flipped", the share of binary weights that changed sign.
+
+    Example:
+        >>> run = jd.start_training(net, params, state)
+        >>> run, metrics = jd.train_step(net, run, x, truth, key)
+        >>> sorted(metrics)
+        ['loss', 'rate']
     """
-    x, truth = (np.asarray(array, np.float32) if isinstance(array, list) else array for array in (x, truth))
-    return _step(net, run, x, truth, key)
+    if isinstance(x, list):
+        x = np.asarray(x, np.float32)
+    if isinstance(truth, list) and loss is None:
+        truth = np.asarray(truth, np.float32)
+    return _step(net, run, x, truth, key, loss)
 
 
-def step_memory(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[int, int]:
+def step_memory(
+    net: Network, run: Run, x: Examples, truth: Any, key: Key, loss: LossFunction | None
+) -> tuple[int, int]:
     """The bytes of `train_step`'s scratch block and of its arguments. It compiles the step for these shapes."""
-    known, shapes = _memories.setdefault(net, {}), (x.shape, None if truth is None else truth.shape, run.tx, run.mesh)
-    if shapes not in known:
-        analysis = _step.lower(net, run, x, truth, key).compile().memory_analysis()
-        known[shapes] = (analysis.temp_size_in_bytes, analysis.argument_size_in_bytes) if analysis else (0, 0)
-    return known[shapes]
+    known = _memories.setdefault(net, {})
+    program = tuple(map(np.shape, jax.tree.leaves((x, truth)))), run.tx, run.mesh, loss
+    if program not in known:
+        analysis = _step.lower(net, run, x, truth, key, loss).compile().memory_analysis()
+        known[program] = (analysis.temp_size_in_bytes, analysis.argument_size_in_bytes) if analysis else (0, 0)
+    return known[program]
 
 
 def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:
@@ -117,24 +163,48 @@ def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*[None] * (axis + 1), "batch")))
 
 
-def _gradient(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[Array, Params, State]:
+def _value_and_state(result: Any, state: State) -> tuple[Scalar, State]:
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    if not (is_pair and isinstance(result[1], dict) and result[1].keys() == state.keys()):
+        raise TypeError("`loss` must return the loss and the network's new state, as `jd.loss` does")
+    return result
+
+
+def _gradient(
+    net: Network, run: Run, x: Array, truth: Any, key: Key | None, loss: LossFunction | None
+) -> tuple[Scalar, Params, State]:
     xs, truths = jax.tree.map(lambda array: _subdivided(net, run.mesh, array), (x, truth))
-    keys = None if key is None else jax.random.split(key, len(xs))
+    count, axes = len(jax.tree.leaves(xs)[0]), meshes.batch_axes(x, run.params)
+    key = meshes.key_of_device(key, x)
+    keys = None if key is None else jax.random.split(key, count)
 
-    def subdivision(state: State, inputs: tuple) -> tuple[State, tuple[Array, Params]]:
-        (value, state), grads = jax.value_and_grad(loss, argnums=1, has_aux=True)(net, run.params, state, *inputs)
-        return state, (value, grads)
+    def mean_loss(params: Params, state: State, inputs: tuple) -> tuple[Scalar, State]:
+        value, state = _value_and_state((loss or functions.loss)(net, params, state, *inputs), state)
+        return jax.lax.pmean(value, axes) if axes else value, state
 
-    def accumulate(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
-        state, terms = subdivision(carry[0], inputs)
-        return (state, optax.tree.add_scale(carry[1], 1 / len(xs), terms)), None
+    differentiated = jax.value_and_grad(mean_loss, has_aux=True)
+    if loss is not None:  # Darknet's fuses itself
+        differentiated = fused(differentiated)
 
-    if len(xs) == 1:
-        state, (value, grads) = subdivision(run.state, jax.tree.map(lambda array: array[0], (xs, truths, keys)))
-    else:
-        zeros = optax.tree.zeros_like((jnp.float32(0), run.params))
-        (state, (value, grads)), _ = jax.lax.scan(accumulate, (run.state, zeros), (xs, truths, keys))
-    return value, grads, state
+    def accumulate(carry: tuple, inputs: tuple) -> tuple[tuple, Scalar]:
+        state, total = carry
+        (value, state), grads = differentiated(run.params, state, inputs)
+        return (state, optax.tree.add_scale(total, 1 / count, grads)), value
+
+    if count == 1:
+        only = jax.tree.map(lambda array: array[0], (xs, truths, keys))
+        (value, state), grads = differentiated(run.params, run.state, only)
+        return value, grads, state
+    (state, grads), values = jax.lax.scan(
+        accumulate, (run.state, optax.tree.zeros_like(run.params)), (xs, truths, keys)
+    )
+    return values.mean(), grads, state
+
+
+def _held_if_frozen(iteration: Array, first: float, before: Array, after: Array) -> Array:
+    if first == math.inf:
+        return before
+    return jnp.where(iteration >= int(first), after, before) if first > 1 else after
 
 
 def _averaged(net: Network, iteration: Array, params: Params, average: Params) -> tuple[Params, Params]:
@@ -146,16 +216,26 @@ def _averaged(net: Network, iteration: Array, params: Params, average: Params) -
 
 def _flipped(net: Network, before: Params, after: Params) -> dict[str, Array]:
     binary = [(node.name, name) for node in net.nodes for name, slot in node.slots.items() if slot.binary]
+    if not binary:
+        return {}
     changes = [(before[layer][name] > 0) != (after[layer][name] > 0) for layer, name in binary]
-    return {"flipped": sum(c.sum(dtype=jnp.float32) for c in changes) / sum(c.size for c in changes)} if changes else {}
+    flipped = jnp.stack([change.sum(dtype=jnp.float32) for change in changes]).sum()
+    return {"flipped": flipped / sum(change.size for change in changes)}
 
 
-def _iterate(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tuple[Run, dict[str, Array]]:
-    value, grads, state = _gradient(net, run, x, truth, key)
+def _iterate(
+    net: Network, loss: LossFunction | None, run: Run, x: Array, truth: Any, key: Key | None
+) -> tuple[Run, dict[str, Scalar]]:
+    if net.settings.distill and loss is None:
+        raise net.settings.fault("distill needs a teacher: give `loss=jd.distillation(...)`", "distill")
+    value, grads, state = _gradient(net, run, x, truth, key, loss)
     with jax.numpy_dtype_promotion("standard"):  # optax's Adam raises a float to an integer power
-        updates, opt_state = (run.tx or optimizer(net)).update(grads, run.opt_state, run.params)
+        tx = optax.with_extra_args_support(run.tx or optimizer(net))
+        updates, opt_state = tx.update(grads, run.opt_state, run.params, value=value)
     params: Any = optax.apply_updates(run.params, updates)
-    iteration, average = optax.safe_increment(run.iteration), run.average
+    iteration, average = jnp.asarray(optax.safe_increment(run.iteration)), run.average
+    if run.tx is not None:
+        params = jax.tree.map(functools.partial(_held_if_frozen, iteration), first_moves(net), run.params, params)
     metrics = {"loss": value, **_flipped(net, run.params, params)}
     if run.tx is None:
         metrics["rate"] = schedule(net)(iteration)
@@ -168,4 +248,12 @@ def _iterate(net: Network, run: Run, x: Array, truth: Array, key: Array) -> tupl
     return new, metrics
 
 
-_step = jax.jit(_iterate, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=5, donate_argnums=1)
+def _step(
+    net: Network, run: Run, x: Array, truth: Any, key: Key | None, loss: LossFunction | None
+) -> tuple[Run, dict[str, Scalar]]:
+    iterate = functools.partial(_iterate, net, loss)
+    if mesh := meshes.explicit_mesh((run, x, truth)):
+        shardings = meshes.shardings_of(mesh, run), meshes.replicated(mesh)
+        return meshes.with_automatic_axes(iterate, shardings, run, x, truth, key)
+    return iterate(run, x, truth, key)

@@ -38,11 +38,12 @@ def test_usage_errors(jdarknet):
 
 def test_summary(jdarknet):
     output = jdarknet("summary det.cfg -set net.width=3200 -set net.height=3200")
-    assert "800 x 800 x 16" in output and f"Total BFLOPS {2 * 800**2 * (27 * 4 + 4 * 16) / 1e9:.3f}" in output
+    assert "800 x 800 x 16" in output
+    assert f"Total BFLOPS {2 * 800**2 * (27 * 4 + 4 * 16) / 1e9:.3f}" in output
 
 
 def test_unused_card_gets_a_hint(jdarknet, project, monkeypatch):
-    if devices.describe(None) != "CPU":
+    if jax.default_backend() != "cpu":
         pytest.skip("the card is in use")
     monkeypatch.setattr(devices, "_NVIDIA_CARDS", project)
     assert "hint: an NVIDIA card is unused" in jdarknet("summary det.cfg")
@@ -53,7 +54,9 @@ def test_detector_test_prints_darknets_lines(jdarknet):
     assert re.fullmatch(r"shapes/0000.jpg: Predicted in \d+\.\d{6} milli-seconds\.", lines[0])
     pattern = r"[a-z]+: \d+%\t\(left_x: +(-?\d+)   top_y: +-?\d+   width: +\d+   height: +\d+\)"
     lefts = [int(re.fullmatch(pattern, line)[1]) for line in lines[1:-1]]
-    assert len(lefts) > 3 and lefts == sorted(lefts) and cv2.imread("predictions.jpg").shape == (48, 48, 3)
+    assert len(lefts) > 3
+    assert lefts == sorted(lefts)
+    assert cv2.imread("predictions.jpg").shape == (48, 48, 3)
     assert (
         jdarknet(f"detector test {MODEL} shapes/0000.jpg -ext_output -set net.batch=64").splitlines()[1:] == lines[1:]
     )
@@ -64,7 +67,8 @@ def test_json_survives_odd_names_and_a_bad_image(jdarknet):
     shutil.copy("shapes/0000.jpg", 'x "y".jpg')
     output = jdarknet(f"detector test {MODEL} -out r.json -thresh .1", stdin=b'gone.jpg\r\nx "y".jpg\r\n', status=1)
     (frame,) = json.loads(Path("r.json").read_text())
-    assert "gone.jpg: No such file" in output and frame["filename"] == 'x "y".jpg'
+    assert "gone.jpg: No such file" in output
+    assert frame["filename"] == 'x "y".jpg'
     assert {entry["name"] for entry in frame["objects"]} == {'a "b"', "c\\d", "é"}
 
 
@@ -72,7 +76,8 @@ def test_save_labels_loses_nothing(jdarknet):
     before = Path("shapes/0000.txt").read_text()
     Path("shapes/0001.txt").unlink()
     jdarknet(f"detector test {MODEL} shapes -save_labels -out_folder drawn")
-    assert Path("shapes/0000.txt").read_text() == before and np.loadtxt("shapes/0001.txt").shape[1] == 5
+    assert Path("shapes/0000.txt").read_text() == before
+    assert np.loadtxt("shapes/0001.txt").shape[1] == 5
     assert len(list(Path("drawn").iterdir())) == 6
     assert "would overwrite" in jdarknet(f"detector test {MODEL} shapes -out_folder shapes", status=1)
 
@@ -97,7 +102,8 @@ def test_detector_training(jdarknet):
         output,
         re.M,
     )
-    assert "notice: -mjpeg_port" in output and "mean average precision (mAP@0.50)" in output
+    assert "notice: -mjpeg_port" in output
+    assert "mean average precision (mAP@0.50)" in output
     for name in (
         "chart.png",
         "augmented.jpg",
@@ -146,9 +152,8 @@ def test_new_prints_a_command_that_trains(jdarknet):
     Path("shapes/classes.txt").write_text("disc\nsquare\ntriangle\nspare\n")
     command = jdarknet("new shapes det.cfg det.weights -out here -set net.max_batches=2").splitlines()[-1]
     net = jd.load_cfg("here/shapes.cfg")
-    assert (net.layers[1].filters, net.layers[2].classes) == (18, 4) and 4 < min(net.layers[2].anchors) < max(
-        net.layers[2].anchors
-    ) < 13
+    assert (net.layers[1].filters, net.layers[2].classes) == (18, 4)
+    assert 4 < min(net.layers[2].anchors) < max(net.layers[2].anchors) < 13
     assert [len(Path(f"here/{name}.txt").read_text().splitlines()) for name in ("train", "valid")] == [5, 1]
     assert "Filled layers 0 " in jdarknet("", *shlex.split(command)[1:])
     assert "already there" in jdarknet("new shapes det.cfg -out here", status=1)
@@ -178,7 +183,8 @@ def test_pack(jdarknet):
         ).splitlines()[1:]
         for kind in ("weights", "packed")
     )
-    assert float_lines == packed_lines and len(float_lines) > 3
+    assert float_lines == packed_lines
+    assert len(float_lines) > 3
     assert "cannot be trained" in jdarknet("detector train det.data det.cfg det.packed", status=1)
 
 
@@ -191,9 +197,12 @@ def test_sweep_restarts(jdarknet):
     command = "sweep cls.data cls.cfg -grid net.learning_rate=0.01/1e30 -seeds 0,1 -set net.max_batches=3"
     assert jdarknet(command).count("Starting from") == 4
     table = Path("sweep/results.csv").read_text()
-    assert table.count("diverged") == 2 and len(table.splitlines()) == 5 and Path("sweep/chart.png").is_file()
+    assert table.count("diverged") == 2
+    assert len(table.splitlines()) == 5
+    assert Path("sweep/chart.png").is_file()
     shutil.rmtree("sweep/net.learning_rate=0.01_seed=1")
-    assert jdarknet(command).count("Starting from") == 1 and Path("sweep/results.csv").read_text() == table
+    assert jdarknet(command).count("Starting from") == 1
+    assert Path("sweep/results.csv").read_text() == table
     assert "another cfg" in jdarknet(f"{command} -set net.decay=0", status=1)
 
 
@@ -208,7 +217,10 @@ def test_a_terminal_gets_a_bar(project):
     with contextlib.suppress(OSError):  # the terminal closes with the program
         while chunk := os.read(ours, 4096):
             output += chunk
-    assert process.wait() == 0 and b"30/30" in output and b"left on " in output and b"avg loss" not in output
+    assert process.wait() == 0
+    assert b"30/30" in output
+    assert b"left on " in output
+    assert b"avg loss" not in output
 
 
 def test_new_keeps_a_given_split_in_an_awkward_folder(jdarknet):
@@ -236,7 +248,8 @@ def test_paths_are_answered_one_by_one_until_ctrl_c(project):
 def test_detect_says_whose_names_it_takes(jdarknet):
     Path("shapes.names").write_text("a\nb\nc\n"), Path("._shapes.names").write_bytes(b"\0\5\x16\7")
     output = jdarknet("detect det.cfg det.weights shapes/0000.jpg")
-    assert "the class names are those of shapes.names" in output and re.search(r"^[abc]: \d+%$", output, re.M)
+    assert "the class names are those of shapes.names" in output
+    assert re.search(r"^[abc]: \d+%$", output, re.M)
 
 
 def test_a_names_file_may_be_longer_than_classes(jdarknet):
@@ -245,7 +258,8 @@ def test_a_names_file_may_be_longer_than_classes(jdarknet):
     Path("long.list").write_text("one\ntwo\nthree\n")
     Path("a.data").write_text("classes=2\ntrain=/gone/a.list\nlabels=long.list\nnames=long.list\ntop=5\nleaves=x\n")
     output = jdarknet("classifier predict a.data cls.cfg cls.weights colours/red/0.png")
-    assert set(re.findall(r"^(\w+): 0\.", output, re.M)) == {"one", "two"} and "the first 2 are used" in output
+    assert set(re.findall(r"^(\w+): 0\.", output, re.M)) == {"one", "two"}
+    assert "the first 2 are used" in output
     assert "a.data:6: leaves is not supported" in jdarknet("classifier valid a.data cls.cfg cls.weights", status=1)
 
 
@@ -254,7 +268,8 @@ def test_training_names_the_line_of_a_key_that_inference_passes_over(jdarknet):
     jdarknet(f"detector test {MODEL} shapes/0000.jpg")
     for command in "detector train det.data det.cfg", "new shapes det.cfg":
         output = jdarknet(command, status=1)
-        assert "det.cfg:9: hue must be at most" in output and "det.cfg:10: sequential_subdivisions=8" in output
+        assert "det.cfg:9: hue must be at most" in output
+        assert "det.cfg:10: sequential_subdivisions=8" in output
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def test_a_closed_pipe_or_a_signal_keeps_the_results_so_far(jdarknet, number):
             process.stdin.write(b"shapes/0001.jpg\n")
         else:
             process.send_signal(number)
-        assert process.wait(60) == 128 + number and b"error" not in process.stderr.read().lower()
+        assert process.wait(60) == 128 + number
+        assert b"error" not in process.stderr.read().lower()
     assert len(json.loads(Path("r.json").read_text())) == 1 + (number == signal.SIGPIPE)
 
 
@@ -136,7 +137,9 @@ def test_a_log_on_a_full_disk_is_not_blamed_on_the_results(jdarknet):
     with Path("/dev/full").open("w") as full:
         command = [sys.executable, "-m", "jdarknet", "detector", "test", *MODEL.split(), "shapes", "-out", "r.json"]
         result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
-    assert result.returncode and "cannot write to standard output" in result.stderr and "r.json" not in result.stderr
+    assert result.returncode
+    assert "cannot write to standard output" in result.stderr
+    assert "r.json" not in result.stderr
     assert json.loads(Path("r.json").read_text())[0]["filename"] == "shapes/0000.jpg"
 
 
@@ -144,5 +147,7 @@ def test_paths_that_arrive_one_by_one_are_checked_too(jdarknet):
     shutil.copytree("shapes", "drawn", ignore=shutil.ignore_patterns("0001.*"))
     with launch("-out_folder", "drawn") as process:
         errors = process.communicate(b"shapes/0000.jpg\nshapes/0001.jpg\n", 60)[1]
-    assert process.returncode == 1 and b"would overwrite drawn/0000.jpg" in errors and Path("drawn/0001.jpg").exists()
+    assert process.returncode == 1
+    assert b"would overwrite drawn/0000.jpg" in errors
+    assert Path("drawn/0001.jpg").exists()
     assert Path("drawn/0000.jpg").read_bytes() == Path("shapes/0000.jpg").read_bytes()

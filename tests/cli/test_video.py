@@ -67,7 +67,8 @@ def test_detections_are_those_of_each_frame(jdarknet):
     expected = jd.detector(*jd.load("det.cfg", "det.weights"))([picture(index) for index in range(5)])
     for frame, found in zip(json.loads(Path("r.json").read_text()), expected, strict=True):
         np.testing.assert_allclose([each["confidence"] for each in frame["objects"]], found.scores, atol=1e-5)
-    assert len(found.scores) > 3 and "cannot be opened" in jdarknet(f"{DEMO} gone.avi", status=1)
+    assert len(found.scores) > 3
+    assert "cannot be opened" in jdarknet(f"{DEMO} gone.avi", status=1)
 
 
 def test_h264_for_browsers_with_uneven_times_and_an_odd_size(jdarknet):
@@ -171,9 +172,12 @@ def test_a_full_disk_leaves_the_good_video(jdarknet, room):
     command = [sys.executable, "-m", "jdarknet", *DEMO.split(), "in.mp4"]
     cramp = f"import os, resource; resource.setrlimit({resource.RLIMIT_FSIZE}, {room % len(good), limits[1]}); "
     result = subprocess.run([sys.executable, "-c", f"{cramp}os.execv({command[0]!r}, {command})"], capture_output=True)
-    assert result.returncode == 1 and result.stderr.endswith(b"error: cannot write predictions.mp4: File too large\n")
-    assert b"Saved" not in result.stderr and b"Traceback" not in result.stderr
-    assert Path("predictions.mp4").read_bytes() == good and not list(Path().glob(".*partial*"))
+    assert result.returncode == 1
+    assert result.stderr.endswith(b"error: cannot write predictions.mp4: File too large\n")
+    assert b"Saved" not in result.stderr
+    assert b"Traceback" not in result.stderr
+    assert Path("predictions.mp4").read_bytes() == good
+    assert not list(Path().glob(".*partial*"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGPIPE])
@@ -186,7 +190,8 @@ def test_a_signal_keeps_the_recording_of_a_camera(jdarknet, number):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert [process.stdout.readline() for _ in range(30)] == [b"Objects:\n"] * 30
         process.stdout.close() if number == signal.SIGPIPE else process.send_signal(number)
-        assert process.wait(60) == 128 + number and process.stderr.read().startswith(b"Saved")
+        assert process.wait(60) == 128 + number
+        assert process.stderr.read().startswith(b"Saved")
     assert len(played("out.mp4")) == frame_count() >= 30
 
 

@@ -49,7 +49,8 @@ def test_boxes_follow_the_pixels(cfg, samples, keys, monkeypatch):
             if "cutmix" in keys and not rows[1].any():  # and when less than a pixel of it is in the patch
                 stray[:, 48] = False
             assert not stray.any()
-            assert (rows[:, 1:] >= 0).all() and (rows[:, 1:] <= 1).all()
+            assert (rows[:, 1:] >= 0).all()
+            assert (rows[:, 1:] <= 1).all()
     assert (mixed > 5) == ("mix" in keys or "mosaic" in keys)
 
 

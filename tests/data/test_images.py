@@ -60,7 +60,8 @@ def test_every_suffix_can_be_read(tmp_path, suffix):
 
 def test_an_orientation_in_xmp_alone_turns_nothing(tmp_path):
     Image.fromarray(RGB).save(path := tmp_path / "a.jpg", xmp=b'<rdf:Description tiff:Orientation="6"/>')
-    assert read_header(path) == ((6, 4), 1) and read_image(path).shape == RGB.shape
+    assert read_header(path) == ((6, 4), 1)
+    assert read_image(path).shape == RGB.shape
 
 
 def test_a_dark_image_that_was_widened_from_8_bits_stays_dark(tmp_path):

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image, ImageOps
 
 import jdarknet as jd
+from jdarknet.data.detection_folder import open_set
 from jdarknet.data.detection_set import read_detection_set
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.paths import Bases
-from jdarknet.tasks.project import open_set
 from tests import layouts
 from tests.layouts import Photo, Set, put
 
@@ -310,7 +310,8 @@ def test_sizes_that_are_missing_scaled_or_wrong(small):
         assert_same(read(ROOT, small.names), small.names, [photo], small.names)
     put(ROOT / "p1.xml", layouts.voc(photo._replace(size=(24, 40)), small.names))
     read_detection_set(ROOT, Bases(), small.names, problems := [])
-    assert len(problems) == 1 and "p1.xml gives its size as 24x40, but the upright image is 40x24" in problems[0]
+    assert len(problems) == 1
+    assert "p1.xml gives its size as 24x40, but the upright image is 40x24" in problems[0]
 
 
 @pytest.mark.parametrize(
@@ -328,7 +329,8 @@ def test_categories_are_matched_by_name(small, categories, names, classes):
     put(Path("a.json"), layouts.coco(small.valid[:1], categories, folder="photos/"))
     data = read_detection_set(Path("a.json"), Bases(), names, problems := [])
     if classes:
-        assert problems == [] and data.samples[0].boxes[:, 0].tolist() == classes
+        assert problems == []
+        assert data.samples[0].boxes[:, 0].tolist() == classes
         assert [data.category_ids[index] for index in classes] == [1, 2, 3]
     else:
         assert "'bird' is not in the names file" in problems[-1]
@@ -350,7 +352,8 @@ def test_darknets_voc_labels_lack_the_difficult_objects(small):
     assert read(ROOT, small.names)[0].boxes[:, 0].tolist() == [1, 2]
     put(ROOT / "p1.xml", layouts.voc(photo, small.names))
     read_detection_set(ROOT, Bases(), small.names, problems := [])
-    assert len(problems) == 1 and "has different labels" in problems[0]
+    assert len(problems) == 1
+    assert "has different labels" in problems[0]
 
 
 def test_all_that_is_left_out_is_counted(small, jdarknet, monkeypatch):

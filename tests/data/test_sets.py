@@ -52,7 +52,8 @@ def test_list_paths():
         write(f"{folder}/in {folder}/é.jpg"), write(f"{folder}/in {folder}/é.txt", "")
     boxes, problems = read(write("lists/list.txt", "in ./é.jpg\r\nin lists\\é.jpg\n\nin data/é.jpg\ngone.jpg"), "data")
     assert boxes == [[], [], []]
-    assert len(problems) == 1 and all(part in problems[0] for part in ("list.txt:5", "lists/gone.jpg", "data/gone.jpg"))
+    assert len(problems) == 1
+    assert all(part in problems[0] for part in ("list.txt:5", "lists/gone.jpg", "data/gone.jpg"))
 
 
 def test_every_problem_is_listed():
@@ -113,7 +114,8 @@ def test_voc_and_coco():
 def test_class_of_a_path(path, expected):
     labels, problems = ["cat", "dog", "person", "noperson"], []
     data = read_classification_set(write("list.txt", str(write(path))), Bases(), labels, problems)
-    assert problems == [] and [labels[index] for index in data.classes] == [expected]
+    assert problems == []
+    assert [labels[index] for index in data.classes] == [expected]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,8 @@ def test_class_of_a_path(path, expected):
 def test_a_path_with_no_one_class(path, message):
     problems = []
     read_classification_set(write("list.txt", str(write(path))), Bases(), ["cat", "dog"], problems)
-    assert len(problems) == 1 and message in problems[0]
+    assert len(problems) == 1
+    assert message in problems[0]
 
 
 def test_a_classifiers_folder_keeps_its_split_and_its_class_called_test():
@@ -144,4 +147,5 @@ def test_idx():
     Path("t-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4I", 0x803, 2, 3, 4) + images.tobytes()))
     Path("t-labels-idx1-ubyte.gz").write_bytes(gzip.compress(struct.pack(">2I", 0x801, 2) + b"\1\0"))
     data = read_classification_set(Path("t-images-idx3-ubyte.gz"), Bases(), ["a", "b"], [])
-    assert np.array_equal(data.images, images) and data.classes.tolist() == [1, 0]
+    assert np.array_equal(data.images, images)
+    assert data.classes.tolist() == [1, 0]

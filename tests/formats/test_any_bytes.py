@@ -16,7 +16,7 @@ from jdarknet.formats.idx import read_idx
 from jdarknet.formats.labels import read_darknet_labels, read_voc_labels
 from jdarknet.formats.tree import Tree
 from jdarknet.formats.ultralytics import read_data_yaml
-from jdarknet.network.weights import load_on_host
+from jdarknet.network.loading import load_on_host
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 CFGS = [path.read_bytes() for path in sorted(REFERENCE.glob("*/*/net.cfg"))]

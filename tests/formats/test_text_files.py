@@ -57,7 +57,7 @@ def test_other_text_files(tmp_path, name):
         ("[net]", "<!DOCTYPE html>", r":1: .*HTML"),
         ("[net]", "classes = 3", r":1: .*\.data file"),
         ("classes=3", "classes=5", r":18: .*use filters=20"),
-        ("pad=1", "pad=1\ncoordconv=1", r":15: coordconv=1: .*not supported"),
+        ("pad=1", "pad=1\nnumload=1", r":15: numload=1: .*not supported"),
         ("size=3", "size=0", r":12: size must be at least 1"),
         ("size=3", "size=2.5", r":12: .*whole number"),
         ("size=3", "size", r":12: expected key=value"),
@@ -82,7 +82,8 @@ def test_a_size_that_breaks_a_route_names_one_that_works(cfg):
 def test_idle_and_repeated_keys_warn_once(tmp_path, line):
     with pytest.warns(jd.DarknetWarning, match=r"a\.cfg:3: ") as warnings:
         net = jd.load_cfg(written(tmp_path / "a.cfg", CLEAN.replace("batch=4\n", f"batch=4\n{line}\n")))
-    assert len(warnings) == 1 and net.settings.batch == 4
+    assert len(warnings) == 1
+    assert net.settings.batch == 4
 
 
 def test_data_file_faults(tmp_path):

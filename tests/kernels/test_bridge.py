@@ -122,7 +122,8 @@ def test_a_cached_program_finds_its_kernels(tmp_path):
     variables = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     first, entries = python(CONVOLVE, **variables), sorted(tmp_path.iterdir())
     assert python("import warnings; warnings.simplefilter('error')" + CONVOLVE, **variables) == first
-    assert entries and sorted(tmp_path.iterdir()) == entries
+    assert entries
+    assert sorted(tmp_path.iterdir()) == entries
 
 
 def test_kept_machine_code_is_used_only_if_it_is_whole(tmp_path):

@@ -36,7 +36,7 @@ def test_each_takes_one_image_as_one(model, project):
 
 
 def test_arrays_of_the_wrong_size_are_not_repeated(model):
-    with pytest.raises(ValueError, match="a scale and a bias for each channel"):
+    with pytest.raises(ValueError, match="one for each channel"):
         jd.ops.batch_norm(np.ones((2, 3, 3, 8), np.float32), np.ones(4, np.float32), np.zeros(4, np.float32))
     with pytest.raises(ValueError, match="2 boxes, 1 scores"):
         jd.ops.nms(np.ones((2, 4)), np.ones(1))
@@ -60,7 +60,8 @@ def test_an_empty_batch(model):
 
 def test_a_step_without_a_truth_has_no_cost(model):
     run, metrics = jd.train_step(model[0], jd.start_training(*model, optax.sgd(1.0)), X, None)
-    assert metrics["loss"] == 0 and jd.images_seen(run.state) == 4
+    assert metrics["loss"] == 0
+    assert jd.images_seen(run.state) == 4
     assert jax.tree.all(jax.tree.map(np.array_equal, run.params, model[1]))
 
 
@@ -68,7 +69,8 @@ def test_a_truth_may_be_a_list(model):
     losses = [
         jd.train_step(model[0], jd.start_training(*model), X, truth)[1]["loss"] for truth in (TRUTH, TRUTH.tolist())
     ]
-    assert losses[0] == losses[1] > 0 and jd.loss(*model, X, TRUTH.tolist())[0] == jd.loss(*model, X, TRUTH)[0]
+    assert losses[0] == losses[1] > 0
+    assert jd.loss(*model, X, TRUTH.tolist())[0] == jd.loss(*model, X, TRUTH)[0]
 
 
 @pytest.mark.parametrize("batch", [1, 6, 64, 65535])

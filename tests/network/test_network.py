@@ -25,13 +25,15 @@ def test_python_network_is_the_cfgs(cfg):
         conv(filters=2),
     ]
     net = jd.Network(jd.Settings(width=8, height=8, channels=3), layers)
-    assert net == cfg(SMALL) == pickle.loads(pickle.dumps(net)) and hash(net) == hash(cfg(SMALL))
+    assert net == cfg(SMALL) == pickle.loads(pickle.dumps(net))
+    assert hash(net) == hash(cfg(SMALL))
     assert list(jd.init(net, KEY)[0]) == ["000_convolutional", "002_convolutional"]
 
 
 def test_overrides(cfg):
     net = cfg(SMALL, overrides={"net.width": 16, "conv.activation": "relu", "2.filters": "5"})
-    assert net.nodes[-1].shape == (4, 8, 5) and net.layers[0].activation == net.layers[2].activation == "relu"
+    assert net.nodes[-1].shape == (4, 8, 5)
+    assert net.layers[0].activation == net.layers[2].activation == "relu"
     for target in "net.widht", "yolo.classes", "9.size", "width":
         with pytest.raises(jd.DarknetError, match=f"override {target}"):
             cfg(SMALL, overrides={target: 1})

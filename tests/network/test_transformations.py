@@ -2,11 +2,17 @@
 
 import jax
 import numpy as np
+import pytest
 
 import jdarknet as jd
 
 KEY, X = jax.random.key(0), np.random.default_rng(0).random((2, 8, 8, 3), np.float32)
 BLOCK = "[net] width=8 height=8 channels=3 [conv] filters=4 size=3 pad=1 batch_normalize=1 activation=leaky"
+HEADS = [
+    "[conv] filters=6 [yolo] classes=1 anchors=2,2",
+    "[conv] filters=6 [region] classes=1",
+    "[conn] output=24 [detection] side=2",
+]
 
 
 def agree(function, *arguments):
@@ -31,11 +37,14 @@ def test_the_gradient_of_losses_that_pass_the_state_on(cfg):
         np.testing.assert_allclose(actual, 3 * (first + second), atol=1e-5)
 
 
-def test_a_detector_learns_in_float32_with_x64_enabled(cfg):
-    net, truth = cfg(f"{BLOCK} [conv] filters=6 [yolo] classes=1 anchors=2,2"), np.full((2, 1, 5), 0.5, np.float32)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("head", HEADS)
+def test_a_detector_learns_with_x64_enabled(cfg, head, dtype):
+    net, truth = cfg(f"{BLOCK} {head}"), np.full((2, 1, 5), 0.5, np.float32)
     params, state = jd.init(net, KEY)
     with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
-        agree(jax.grad(lambda params: jd.loss(net, params, state, X, truth)[0]), params)
+        agree(jax.grad(lambda params: jd.loss(net, params, state, X.astype(dtype), truth)[0]), params)
 
 
 def test_a_layer_with_an_effect(cfg):

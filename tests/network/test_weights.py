@@ -62,7 +62,8 @@ def test_a_huge_wrong_file_is_refused_unread(jdarknet, command):
     output = jdarknet(f"{command} {MODEL}", status=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert "has 3,221,225,472 bytes" in output and peak < 200 << 20
+    assert "has 3,221,225,472 bytes" in output
+    assert peak < 200 << 20
 
 
 def test_a_32_bit_header_is_told_from_a_file_that_lacks_four_bytes(jdarknet):

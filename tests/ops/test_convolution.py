@@ -47,7 +47,8 @@ def test_gradients_run_in_kernels_too():
     slope = jax.grad(lambda x, weights: small_network(x, weights).sum(), (0, 1))
     curvature = jax.grad(lambda *primals: sum((each**2).sum() for each in slope(*primals)), (0, 1))
     text = jax.jit(curvature).lower(X, WEIGHTS).as_text()
-    assert "jdarknet_DirectGradient" in text and "stablehlo.convolution" not in text
+    assert "jdarknet_DirectGradient" in text
+    assert "stablehlo.convolution" not in text
 
 
 @pytest.mark.parametrize("axes", [(0, None), (None, 0), (2, 4)])
@@ -74,7 +75,8 @@ def test_only_float32_on_this_cpu_gets_kernels():
         jax.export.export(function, platforms=("cpu", "cuda"))(X, WEIGHTS).mlir_module(),
     ]
     for text in others:
-        assert "stablehlo.convolution" in text and "custom_call" not in text
+        assert "stablehlo.convolution" in text
+        assert "custom_call" not in text
 
 
 def test_precision_is_that_of_the_trace():

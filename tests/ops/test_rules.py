@@ -93,7 +93,8 @@ def test_cost(kind):
 
 def test_no_truth_no_cost():
     value, dx = pulled_back(lambda x: jd.ops.cost(x, None), 1, X)
-    assert value == 0 and not dx.any()
+    assert value == 0
+    assert not dx.any()
 
 
 @pytest.mark.parametrize("xnor", [False, True])

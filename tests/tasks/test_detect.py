@@ -86,7 +86,8 @@ def test_nms_kind(cfg, kind, count):
 def test_hierarchy(cfg, dialect, hier, kind, score):
     outputs = [0, 0, 0, 0, 0, *np.log([0.8, 0.1, 0.1, 0.9, 0.1, 1, 1, 1, 1, 1])]
     found = constant_detector(cfg, f"[region] classes=10 tree={TREE}", outputs, dialect=dialect, hier=hier)(IMAGE)
-    assert found.classes.tolist() == [kind] and found.scores[0] == pytest.approx(score, abs=1e-5)
+    assert found.classes.tolist() == [kind]
+    assert found.scores[0] == pytest.approx(score, abs=1e-5)
 
 
 def rows_of(frame):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.tasks import captions
-from jdarknet.tasks.drawing import draw
+from jdarknet.reporting import captions
+from jdarknet.reporting.drawing import draw
 
 
 def test_a_box_is_drawn_on_its_edges():
@@ -11,7 +11,8 @@ def test_a_box_is_drawn_on_its_edges():
     drawn = draw(np.zeros((100, 120, 3), np.uint8), found, ["a"]).any(2)
     expected = np.zeros((100, 120), bool)
     expected[40:70, 10:80], expected[41:69, 11:79] = True, False
-    assert np.array_equal(drawn[40:], expected[40:]) and drawn[30:40, 10:20].any()
+    assert np.array_equal(drawn[40:], expected[40:])
+    assert drawn[30:40, 10:20].any()
 
 
 def test_names_in_other_scripts_keep_their_letters():

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import jdarknet as jd
-from jdarknet.tasks.onnx import primitives
+from jdarknet.exporting.onnx import primitives
 
 FORWARD = Path(__file__).parents[1] / "reference/forward"
 UNEXPORTABLE = ("rnn", "gru", "lstm", "history", "flat_input", "softmax_tree")
@@ -94,7 +94,8 @@ def test_nms_gives_the_detectors_boxes(kind, tmp_path):
     jd.export(*model, tmp_path / "net.onnx", nms=True, thresh=0.3, names=['a "b"', "c", "d"])
     for boxes, scores, classes, found in zip(*run(tmp_path / "net.onnx", x), jd.detector(*model, thresh=0.3)(list(x))):
         count = len(found.scores)
-        assert count > 5 and not scores[count:].any()
+        assert count > 5
+        assert not scores[count:].any()
         np.testing.assert_allclose(boxes[:count], found.relative, atol=1e-4)
         np.testing.assert_array_equal(classes[:count], found.classes)
     metadata = onnxruntime.InferenceSession(tmp_path / "net.onnx").get_modelmeta().custom_metadata_map

@@ -19,7 +19,7 @@ def test_average_precision_by_hand(points, expected):
     boxes = np.float32([[0, 4, 2, 2], [0, 4, 2, 2], [4, 4, 2, 2]])
     found = jd.Detections(boxes, np.float32([0.9, 0.8, 0.2]), np.zeros(3, int), (10, 10))
     result = metrics.evaluate([found], [Sample(Path(), truth, 0)], classes=2, points=points)
-    assert result.mean == pytest.approx(expected / 2)
+    assert result.score == pytest.approx(expected / 2)
     assert (result.true_positives[0], result.false_positives[0], result.detections) == (1, 1, 3)
 
 
@@ -77,4 +77,5 @@ def test_memory_does_not_grow_with_the_misses():
         result = metrics.evaluate(stream, [Sample("", np.float32([[0, .5, .5, .5, .5]]), 0)] * 1000, 80, coco=True)
         print(result.detections, tracemalloc.get_traced_memory()[1] >> 20)"""
     count, megabytes = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
-    assert count == 20_000_000 and megabytes < 200
+    assert count == 20_000_000
+    assert megabytes < 200

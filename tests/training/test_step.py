@@ -113,9 +113,8 @@ def test_clip_and_flipped_share(cfg):
     net = cfg("[net] inputs=3 batch=4 learning_rate=2 [conv] filters=2 binary=1 clip=.3 activation=linear [cost]")
     before, run, metrics = trained(net, 1)
     old, new = before["000_convolutional"]["weights"], run.params["000_convolutional"]["weights"]
-    assert abs(new).max() == pytest.approx(0.3) and 0 < metrics["flipped"] == pytest.approx(
-        ((old > 0) != (new > 0)).mean()
-    )
+    assert abs(new).max() == pytest.approx(0.3)
+    assert 0 < metrics["flipped"] == pytest.approx(((old > 0) != (new > 0)).mean())
 
 
 def test_ema_starts_halfway_and_replaces_the_weights(cfg):
@@ -139,7 +138,8 @@ def test_any_optax_transformation_and_one_trace(cfg):
         error = (X @ w + b - TRUTH) / 4
         w, b = w - 0.3 * X.T @ error, b - 0.3 * error.sum(0)
     np.testing.assert_allclose(run.params["000_connected"]["weights"], w, atol=1e-5)
-    assert len(traces) == 1 and jd.images_seen(run.state) == 20
+    assert len(traces) == 1
+    assert jd.images_seen(run.state) == 20
 
 
 DEEP = "[net] width=6 height=6 channels=3 batch=4 subdivisions=2 learning_rate=.05 {} " + (
@@ -152,9 +152,11 @@ DEEP = "[net] width=6 height=6 channels=3 batch=4 subdivisions=2 learning_rate=.
 def test_remat_and_bfloat16_keep_the_update(cfg, setting, tolerance):
     data = {"x": RNG.random((4, 6, 6, 3), np.float32), "truth": np.eye(2, dtype=np.float32)[[0, 1, 1, 0]]}
     (before, plain, _), (_, run, metrics) = (trained(cfg(DEEP.format(each)), 1, **data) for each in ("", setting))
-    assert metrics["loss"].dtype == np.float32 and all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(run.params))
+    assert metrics["loss"].dtype == np.float32
+    assert all(leaf.dtype == np.float32 for leaf in jax.tree.leaves(run.params))
     error, update = (optax.tree.norm(optax.tree.sub(plain.params, other)) for other in (run.params, before))
-    assert error < tolerance * update and (error > 0 or setting == "remat=1")
+    assert error < tolerance * update
+    assert error > 0 or setting == "remat=1"
 
 
 def test_remat_saves_memory(cfg):

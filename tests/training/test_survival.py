@@ -38,7 +38,8 @@ def finished(command, **environment):
     """The output of a command that must succeed."""
     process = launch(command, **environment)
     output = process.communicate()[0]
-    assert process.returncode == 0 and "Traceback" not in output, output
+    assert process.returncode == 0, output
+    assert "Traceback" not in output, output
     return output
 
 
@@ -87,7 +88,8 @@ def test_signals_save_and_exit(jdarknet, number):
     process = launch(f"{TRAIN} -set net.max_batches=1000000")
     wait_for(process, lambda i: i == 5)
     process.send_signal(number)
-    assert "Stopped and saved" in process.communicate(timeout=60)[0] and process.returncode == 128 + number
+    assert "Stopped and saved" in process.communicate(timeout=60)[0]
+    assert process.returncode == 128 + number
     assert jd.images_seen(jd.load("cls.cfg", "backup/cls_last.weights")[2]) == 8 * len(losses("backup")) >= 40
 
 
@@ -105,7 +107,9 @@ def test_every_kind_resumes_exactly_with_its_own_seed(jdarknet, command, stem):
 
 def test_divergence_keeps_the_last_good_weights(jdarknet):
     output = jdarknet(f"{TRAIN} -set net.policy=steps -set net.steps=5 -set net.scales=1e35", status=1)
-    assert "diverged" in output and "learning_rate" in output and len(losses("backup")) < 9
+    assert "diverged" in output
+    assert "learning_rate" in output
+    assert len(losses("backup")) < 9
     assert all(np.isfinite(array).all() for array in jax.tree.leaves(jd.load("cls.cfg", "backup/cls_last.weights")[1:]))
 
 
@@ -142,9 +146,11 @@ def test_a_full_disk_gives_one_message_and_spoils_no_cache(project):
         return subprocess.run(command, shell=True, cwd=project, env=environment, capture_output=True, text=True).stderr
 
     cramped = train(24)
-    assert "Traceback" not in cramped and cramped.endswith("cls_last.checkpoint/8: File too large\n")
-    assert "compilation cache" in cramped and "compilation cache" not in train("unlimited")
-    assert list(project.glob("cache/jdarknet/jit__iterate-*-atime"))
+    assert "Traceback" not in cramped
+    assert cramped.endswith("cls_last.checkpoint/8: File too large\n")
+    assert "compilation cache" in cramped
+    assert "compilation cache" not in train("unlimited")
+    assert list(project.glob("cache/jdarknet/jit__step-*-atime"))
 
 
 def test_a_vanished_image_is_named(jdarknet, monkeypatch):
@@ -157,7 +163,8 @@ def test_a_vanished_image_is_named(jdarknet, monkeypatch):
 
     monkeypatch.setattr(images, "read_image", vanishing)
     output = jdarknet(f"{TRAIN} -cache_mb 0", status=1)
-    assert "red/3.png: No such file" in output and "are kept in backup/cls_last.weights" in output
+    assert "red/3.png: No such file" in output
+    assert "are kept in backup/cls_last.weights" in output
     assert "Resuming" in jdarknet(f"{TRAIN} backup/cls_last.weights")
 
 
@@ -197,7 +204,8 @@ def test_stored_checkpoint_opens(jdarknet, stored):
     """With Adam's moments and an average. Never write these fixtures again: add one for each new format."""
     shutil.copytree(stored, "stored[1]")
     output = jdarknet("classifier train cls.data", STORED / "net.cfg", "stored[1]/net_last.weights")
-    assert "Resuming after iteration 6" in output and "seed 7" in output
+    assert "Resuming after iteration 6" in output
+    assert "seed 7" in output
     net, params, state = jd.load(STORED / "net.cfg", stored / "net_last.weights")
     run, _ = checkpoint.restore(net, jd.start_training(net, params, state), stored / "net_last.weights", params, state)
     trees = {"average": run.average} | {name: optax.tree.get(run.opt_state, name) for name in ("mu", "nu")}
@@ -243,7 +251,8 @@ def test_a_resume_says_what_is_not_as_it_was(jdarknet):
     assert "data differ" not in resume(3)
     best = Path("backup/cls_best.weights").read_bytes()
     shutil.copy("moved/red/0.png", "moved/red/1.png")
-    assert "the training data differ" in (output := resume(4)) and "the validation data differ" in output
+    assert "the training data differ" in (output := resume(4))
+    assert "the validation data differ" in output
     assert Path("backup/cls_run/best_until_3.weights").read_bytes() == best
     assert Path("backup/cls_best.weights").read_bytes() == Path("backup/cls_final.weights").read_bytes()
     shutil.rmtree("backup/cls_last.checkpoint")
@@ -274,9 +283,10 @@ def test_a_seed_gives_one_run_whatever_the_default_generator(jdarknet):
 def test_a_cache_entry_that_is_cut_short_is_written_again(jdarknet, project):
     cache = {"JAX_COMPILATION_CACHE_DIR": str(project / "cache")}
     finished(TRAIN, **cache)
-    (entry,) = project.glob("cache/jit__iterate-*-cache")
+    (entry,) = project.glob("cache/jit__step-*-cache")
     entry.write_bytes(entry.read_bytes()[:100])
-    assert "warning" not in finished(TRAIN, **cache) and entry.stat().st_size > 1000
+    assert "warning" not in finished(TRAIN, **cache)
+    assert entry.stat().st_size > 1000
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def find_names(found: Survey, labels: Mapping[Path, Sequence[Labels]]) -> list[s
     stated |= {path: names for path in filter(_is_names_file, found.files) if (names := read_names(path))}
     stated = stated or _names_near(found, labels)  # for a folder that is only a part of a set
     if len(set(map(tuple, stated.values()))) > 1:
-        raise DarknetError(f"{' and '.join(map(str, stated))} name different classes; choose one with -names")
+        raise DarknetError(f"{' and '.join(map(str, stated))} name different classes; choose one with `names`")
     words = _distinct(sorted(kind for kind in kinds if isinstance(kind, str)))
     if names := next(iter(stated.values()), categories or words):
         return names

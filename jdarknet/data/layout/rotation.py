@@ -67,6 +67,6 @@ def canvases(
         if is_stored is None and header.orientation > 1 and labels.boxes:
             unsure.append(path)
         result[path, index] = Canvas(size, header.orientation if is_stored else 1)
-    advice = "their labels must have been drawn that way up too, which `check -show_imgs` shows"
+    advice = "their labels must have been drawn that way up too, which a picture from `jd.batches` shows"
     warn_of(source, unsure, f"image(s) have an EXIF rotation and are read upright; {advice}")
     return result

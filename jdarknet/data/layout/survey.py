@@ -108,4 +108,5 @@ def checksums(entries: list[Entry], problems: list[str]) -> list[int]:
     distinct = without_repeats(entries)
     results = dict(zip((entry.path for entry in distinct), ordered_map(attempt, distinct)))
     problems += [result for result in results.values() if isinstance(result, str)]
-    return [result for entry in entries if isinstance(result := results[entry.path], int)]
+    in_order = (results[entry.path] for entry in entries)
+    return [result for result in in_order if isinstance(result, int)]

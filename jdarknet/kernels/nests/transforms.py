@@ -85,7 +85,12 @@ def _sum(terms: list[tuple[Floats, float]]) -> Floats:
     (total, factor), *rest = sorted(terms, key=lambda term: term[1] != 1)
     total = total if factor == 1 else total * factor
     for value, factor in rest:
-        total = total + value if factor == 1 else total - value if factor == -1 else value.fma(factor, total)
+        if factor == 1:
+            total = total + value
+        elif factor == -1:
+            total = total - value
+        else:
+            total = value.fma(factor, total)
     return total
 
 

@@ -11,7 +11,7 @@ from jdarknet.data.detection_set import Sample
 from jdarknet.layers import Region, Yolo
 from jdarknet.layers.head import DetectionHead
 from jdarknet.network.graph import Network
-from jdarknet.tasks.anchors import find_anchors
+from jdarknet.projects.anchors import find_anchors
 from jdarknet.tasks.detect import last_head
 
 _BATCH, _EPOCHS, _FEWEST_ITERATIONS = 16, 80, 1500
@@ -43,7 +43,8 @@ def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]
         pixels = find_anchors(sizes * (net.settings.width, net.settings.height), count)[0]
         anchors = tuple(np.maximum(pixels.round(), 1).ravel().tolist())
         for index in sorted(yolos, key=lambda index: -net.nodes[index].shape[0]):
-            mask = tuple(range(first, first := first + len(yolos[index].used)))
+            mask = tuple(range(first, first + len(yolos[index].used)))
+            first += len(mask)
             changes[index] = {"anchors": anchors, "num": count, "mask": mask, "counters_per_class": None}
     for index, layer in enumerate(net.layers):
         if isinstance(layer, Region):
@@ -56,14 +57,13 @@ def _scheduled(net: Network, images: int) -> Network:
     """Adam with a cosine decay: unlike SGD's, its steps do not grow with the number of boxes in an image."""
     values = sum(math.prod(node.shape) for node in net.nodes)
     iterations = max(round(_EPOCHS * images / _BATCH, -2), _FEWEST_ITERATIONS)
+    rate = min(0.002 * math.sqrt(1e6 / net.floats), 0.002)  # larger networks take smaller steps
     return net.with_settings(
         batch=_BATCH,
         subdivisions=next((n for n in (1, 2, 4) if _BATCH // n * values <= _VALUES_AT_ONCE), 8),
         adam=True,
         b2=0.99,
-        learning_rate=float(
-            f"{min(0.002 * math.sqrt(1e6 / net.floats), 0.002):.1g}"
-        ),  # larger networks take smaller steps
+        learning_rate=float(f"{rate:.1g}"),
         decay=0.0005,
         burn_in=100,
         power=2.0,

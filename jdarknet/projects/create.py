@@ -2,25 +2,18 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jdarknet.data.detection_set import Sample, detection_set, image_ids
+from jdarknet.data.detection_folder import Opened, open_set
+from jdarknet.data.detection_set import Sample
 from jdarknet.data.images import read_header
-from jdarknet.data.layout.classes import find_names
-from jdarknet.data.layout.discovery import survey
-from jdarknet.data.layout.sources import gather_labels
-from jdarknet.data.layout.splits import held_out
-from jdarknet.data.layout.survey import Survey
 from jdarknet.formats.datafile import quoted
-from jdarknet.formats.errors import DarknetError, raise_all
+from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import write_text
-from jdarknet.formats.labels import Labels
-from jdarknet.formats.paths import Bases
 from jdarknet.network.cfg import save_cfg
 from jdarknet.network.graph import Network
-from jdarknet.tasks.adapt import adapt
+from jdarknet.projects.adapt import adapt
 from jdarknet.tasks.detect import in_pixels
 
 BASES = {path.stem: path for path in sorted((Path(__file__).parent / "bases").glob("*.cfg"))}
@@ -34,13 +27,6 @@ class Project(NamedTuple):
     valid: list[Sample]
 
 
-class Opened(NamedTuple):
-    names: list[str]
-    train: list[Sample]
-    valid: list[Sample]
-    category_ids: list[Any] | None  # if its labels must be copied into COCO files
-
-
 def _root(source: Path) -> Path:
     return source if source.is_dir() else source.parent
 
@@ -48,49 +34,6 @@ def _root(source: Path) -> Path:
 def name_of(source: Path) -> str:
     """What the project of a folder, or of a file in it, is called."""
     return _root(source).resolve().name or "project"
-
-
-def open_set(source: Path, names: list[str] | None = None, seed: int = 0) -> Opened:
-    """Checks every image and label. The set's own split is kept; without one, some images are held out."""
-    if not source.exists():
-        raise DarknetError(f"{source}: No such folder")
-    problems: list[str] = []
-    found = survey(source, Bases(), problems)
-    raise_all(problems)
-    train, valid = found.divided()
-    sources = gather_labels(found, train + valid, problems)
-    names = names or find_names(found, sources)
-    for path in sources:
-        if re.search("[\r\n\udc80-\udcff]", str(path)):
-            problems.append(f"{str(path)!a}: its name is not one line of UTF-8; rename it")
-    data = detection_set(found, train + valid, sources, names, problems, decode=True)
-    raise_all(problems)
-    held = {entry.path for entry in valid} & sources.keys() or held_out(source, list(sources), seed)
-    if held >= sources.keys():
-        raise DarknetError(f"{source}: has no labelled image to train on, outside its validation and test splits")
-    if not any(sources[path] for path in held) and valid:
-        raise DarknetError(f"{source}: none of its {len(held)} validation images has a label file")
-    return Opened(
-        names,
-        _with_given_ids(found, [sample for sample in data.samples if sample.path not in held]),
-        _with_given_ids(found, [sample for sample in data.samples if sample.path in held]),
-        None if _is_listable(found, sources) else data.category_ids or list(range(1, len(names) + 1)),
-    )
-
-
-def _is_listable(found: Survey, sources: dict[Path, list[Labels]]) -> bool:
-    """Whether a list of the images would lead to the same labels: by their own files, and a data.yaml near them."""
-    annotation_files = {each.path for each in found.annotations}
-    has_poses = any(each.keypoint_values for each in found.descriptions)
-    needing_yaml = [path for path, each in sources.items() if found.descriptions and (has_poses or not each)]
-    in_annotations = any(each and each[0].path in annotation_files for each in sources.values())
-    return not in_annotations and all(found.label_files.description(path.parent) for path in needing_yaml)
-
-
-def _with_given_ids(found: Survey, samples: list[Sample]) -> list[Sample]:
-    """The files of two splits may number their images alike."""
-    ids = image_ids(found, [sample.path for sample in samples])
-    return [sample._replace(id=id_) for sample, id_ in zip(samples, ids)]
 
 
 def _coco(samples: list[Sample], paths: list[str], opened: Opened) -> dict[str, Any]:
@@ -129,7 +72,7 @@ def create(source: Path, base: Network, out: Path, names: list[str] | None = Non
     files = {"train": f"train.{suffix}", "valid": f"valid.{suffix}", "names": f"{stem}.names"}
     data, cfg = out / f"{stem}.data", out / f"{stem}.cfg"
     if existing := [str(path) for path in (*(out / name for name in files.values()), data, cfg) if path.exists()]:
-        raise DarknetError(f"{', '.join(existing)} already there; choose another folder with -out")
+        raise DarknetError(f"{', '.join(existing)} already there; choose another folder with `out`")
     net = adapt(base, opened.train, len(opened.names))
     write_text(out / files["train"], _split_text(opened.train, opened, _root(source), origin))
     write_text(out / files["valid"], _split_text(opened.valid, opened, _root(source), origin))

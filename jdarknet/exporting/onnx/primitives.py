@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from jdarknet.tasks.onnx.builder import NCHW, Builder, Value, integers
+from jdarknet.exporting.onnx.builder import NCHW, Builder, Value, integers
 
 Shape = tuple[Any, ...]
 
@@ -54,6 +54,13 @@ def _then(first: Callable[..., Value], op: str) -> Callable[..., Value]:
     return lambda graph, shape, *operands, **_: _elementwise(op, graph, shape, first(graph, shape, *operands))
 
 
+def _plus(graph: Builder, shape: Shape, x: Value, number: float) -> Value:
+    return _elementwise("Add", graph, shape, x, Value.of(np.array(number, np.float32), ()))
+
+
+_negated_erf = _then(functools.partial(_elementwise, "Erf"), "Neg")
+
+
 def _conv(graph: Builder, shape: Shape, x: Value, weights: Value, **params: Any) -> Value:
     (top, bottom), (left, right) = params["padding"]
     kernel = graph.tensor(weights, (3, 2, 0, 1))
@@ -78,18 +85,12 @@ def _max_pool(graph: Builder, shape: Shape, x: Value, **params: Any) -> Value:
 
 def _matmul(graph: Builder, shape: Shape, x: Value, y: Value, dimension_numbers: Any, **_: Any) -> Value:
     (x_inner, y_inner), (x_batch, y_batch) = dimension_numbers
-    x_rest, y_rest = (
-        [a for a in range(len(v.shape)) if a not in (*i, *b)]
-        for v, i, b in ((x, x_inner, x_batch), (y, y_inner, y_batch))
-    )
+    x_rest = [axis for axis in range(len(x.shape)) if axis not in (*x_inner, *x_batch)]
+    y_rest = [axis for axis in range(len(y.shape)) if axis not in (*y_inner, *y_batch)]
     left, right = graph.tensor(x, (*x_batch, *x_rest, *x_inner)), graph.tensor(y, (*y_batch, *y_inner, *y_rest))
     if x_batch and not x_rest:
-        return Value.of(
-            graph.add(
-                "Reshape", graph.add("MatMul", graph.add("Unsqueeze", left, integers([-2])), right), integers(shape)
-            ),
-            shape,
-        )
+        rows = graph.add("Unsqueeze", left, integers([-2]))
+        return Value.of(graph.add("Reshape", graph.add("MatMul", rows, right), integers(shape)), shape)
     return Value.of(graph.add("MatMul", left, right), shape)
 
 
@@ -120,6 +121,12 @@ def _slice(graph: Builder, shape: Shape, x: Value, start_indices: Shape, limit_i
     )
     stored = integers([x.order.index(axis) for axis in axes])
     return Value(graph.add("Slice", x.tensor, starts, ends, stored, steps), shape, x.order)
+
+
+def _reverse(graph: Builder, shape: Shape, x: Value, dimensions: Shape) -> Value:
+    backwards, before_first = integers([-1] * len(dimensions)), np.full(len(dimensions), np.iinfo(np.int64).min)
+    stored = integers([x.order.index(axis) for axis in dimensions])
+    return x._replace(tensor=graph.add("Slice", x.tensor, backwards, before_first, stored, backwards))
 
 
 def _split(graph: Builder, shapes: list[Shape], x: Value, sizes: Shape, axis: int) -> list[Value]:
@@ -187,7 +194,8 @@ def _resize(graph: Builder, shape: Shape, x: Value, **_: Any) -> Value:
 
 _OPERATORS = {
     **{name: name.capitalize() for name in ("abs", "and", "div", "exp", "floor", "log", "mul", "neg", "not", "or")},
-    **{name: name.capitalize() for name in ("pow", "round", "sqrt", "sub", "tanh")},
+    **{name: name.capitalize() for name in ("pow", "round", "sign", "sqrt", "sub", "xor")},
+    **{name: name.capitalize() for name in ("atan", "ceil", "cos", "erf", "sin", "tanh")},
     **{"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"},
     **{"logistic": "Sigmoid", "rem": "Mod"},
 }
@@ -201,6 +209,9 @@ LAZY: dict[str, Callable[..., Any]] = {
     "min": _min,
     "ne": _then(functools.partial(_elementwise, "Equal"), "Not"),
     "rsqrt": _then(functools.partial(_elementwise, "Sqrt"), "Reciprocal"),
+    "log1p": lambda graph, shape, x, **_: _elementwise("Log", graph, shape, _plus(graph, shape, x, 1)),
+    "expm1": lambda graph, shape, x, **_: _plus(graph, shape, _elementwise("Exp", graph, shape, x), -1),
+    "erfc": lambda graph, shape, x: _plus(graph, shape, _negated_erf(graph, shape, x), 1),
     "square": lambda graph, shape, x: _elementwise("Mul", graph, shape, x, x),
     "integer_pow": lambda graph, shape, x, y: _elementwise(
         "Pow", graph, shape, x, Value.of(np.array(y, np.float32), ())
@@ -223,6 +234,8 @@ WHOLE: dict[str, Callable[..., Any]] = {
     "pad": _pad,
     "reduce_sum": functools.partial(_reduce, "ReduceSum"),
     "reduce_max": functools.partial(_reduce, "ReduceMax"),
+    "reduce_min": functools.partial(_reduce, "ReduceMin"),
+    "rev": _reverse,
     "top_k": _top_k,
     "gather": _gather,
     "scatter-add": functools.partial(_segments, "add"),

@@ -9,9 +9,9 @@ import onnx
 from jax.extend import core
 from onnx import helper
 
+from jdarknet.exporting.onnx.builder import BATCH, Builder, Value
+from jdarknet.exporting.onnx.primitives import LAZY, WHOLE
 from jdarknet.formats.errors import DarknetError
-from jdarknet.tasks.onnx.builder import BATCH, Builder, Value
-from jdarknet.tasks.onnx.primitives import LAZY, WHOLE
 
 
 def _constant(array: Any, aval: Any) -> Value:

@@ -14,21 +14,28 @@ from jdarknet.formats.files import PathLike, replacing
 from jdarknet.layers.base import Shape
 from jdarknet.network.functions import apply
 from jdarknet.network.graph import INPUT, Network
-from jdarknet.network.predictor import inference, predictor
+from jdarknet.network.predictor import Forward, inference, predictor
 from jdarknet.network.variables import Params, State
-from jdarknet.ops.arrays import Array
+from jdarknet.ops.arrays import Array, Examples
 from jdarknet.ops.suppression import fixed_nms
-from jdarknet.tasks import classify, detect
+from jdarknet.tasks.detect import last_head
+from jdarknet.tasks.task import Readout, task_of
 
 TOLERANCE = 1e-4
-Function = Callable[[Array], Sequence[Array]]
+Function = Callable[[Examples], Sequence[Array]]
 
 
-def _task(net: Network, forward: Callable[[Array], tuple[Array, ...]], thresh: float) -> Function:
+def _readout(net: Network) -> Readout:
+    readout = task_of(net).readout
+    if readout is None or net.is_recurrent or len(net.settings.input_shape) != 3:
+        raise DarknetError("only classifiers and detectors of single images can be exported")
+    return readout
+
+
+def _on_planes(net: Network, forward: Forward, thresh: float) -> Function:
     """From NCHW images to boxes and scores, or to scores."""
-    if net.detection_heads:
-        return lambda x: detect.decoder(net, forward, thresh)(x.transpose(0, 2, 3, 1))
-    return lambda x: (classify.scorer(net, forward)(x.transpose(0, 2, 3, 1)),)
+    results = _readout(net).wrap(net, forward, thresh)
+    return lambda x: results(x.transpose(0, 2, 3, 1))
 
 
 def _write_onnx(function: Function, shape: Shape, outputs: list[str], metadata: dict, path: Path) -> Function:
@@ -37,7 +44,7 @@ def _write_onnx(function: Function, shape: Shape, outputs: list[str], metadata: 
         import onnxruntime
     except ImportError:
         raise DarknetError('ONNX export needs the "onnx" extra: pip install onnx onnxruntime') from None
-    from jdarknet.tasks.onnx.translate import to_onnx
+    from jdarknet.exporting.onnx.translate import to_onnx
 
     model = to_onnx(function, shape, "images", outputs)
     onnx.helper.set_model_props(model, metadata)
@@ -72,7 +79,7 @@ def _errors(ours: Sequence[Array], theirs: Sequence[Array]) -> np.ndarray:
     return np.max(errors, axis=0)
 
 
-def _damped(net: Network, params: Params, state: State, probes: np.ndarray) -> Params:
+def _with_small_logits(net: Network, params: Params, state: State, probes: np.ndarray) -> Params:
     """The same parameters, with each head's logits scaled down to about 1.
 
     The logistic, softmax and exp turn a logit's absolute error into the result's. Random weights can give logits in
@@ -110,23 +117,22 @@ def export(
 
     Raises:
         DarknetError: if that is more than 1e-4, even with the logits scaled down. No file is written then.
+
+    Example:
+        >>> jd.export(net, params, state, "shapes.stablehlo") < 1e-4
+        True
     """
     write = {".onnx": _write_onnx, ".stablehlo": _write_stablehlo}.get(Path(path).suffix)
     if write is None:
         raise DarknetError(f"{path}: the name must end in .onnx or .stablehlo")
-    if net.is_recurrent or len(net.settings.input_shape) != 3:
-        raise DarknetError("only classifiers and detectors of single images can be exported")
     net = net.with_settings(precision="float32")
-    classes = detect.class_count(net) if net.detection_heads or nms else classify.class_count(net)
+    readout, overlap = _readout(net), last_head(net).overlap if nms else ()
+    classes = readout.class_count(net)
     if names is not None and len(names) != classes:
         raise DarknetError(f"there are {len(names)} names for {classes} classes")
-    letterbox = net.settings.letter_box if net.detection_heads else net.rules.classifier_letterbox
-    metadata = {
-        "names": json.dumps(list(names or map(str, range(classes)))),
-        "resize": "letterbox" if letterbox else "stretch" if net.detection_heads else "crop",
-    }
-    binary = any(getattr(layer, "xnor", False) for layer in net.layers)
-    outputs, probes = ["boxes", "scores"] if net.detection_heads else ["scores"], _probes(net, 5 if binary else 2)
+    metadata = {"names": json.dumps(list(names or map(str, range(classes)))), "resize": readout.fit(net)}
+    binary = any(layer.takes_signs for layer in net.layers)
+    probes = _probes(net, 5 if binary else 2)
 
     def distance(expected: Sequence[Array], actual: Sequence[Array]) -> float:
         # Rounding before an xnor layer can flip a sign, and with it one image's outputs, in any two runtimes.
@@ -135,15 +141,17 @@ def export(
     def written(
         params: Params, path: Path, then: Callable = lambda *ys: ys, more: Sequence[str] = ()
     ) -> Sequence[Array]:
-        function = _task(net, inference(net, params, state), thresh)
+        function = _on_planes(net, inference(net, params, state), thresh)
         with ops.lowering_for("export"):
-            return write(lambda x: then(*function(x)), probes.shape[1:], [*outputs, *more], metadata, path)(probes)
+            return write(lambda x: then(*function(x)), probes.shape[1:], [*readout.names, *more], metadata, path)(
+                probes
+            )
 
     def predicted(params: Params) -> Sequence[Array]:
-        return _task(net, predictor(net, params, state), thresh)(probes)
+        return _on_planes(net, predictor(net, params, state), thresh)(probes)
 
     def suppress(boxes: Array, scores: Array) -> Sequence[Array]:
-        return fixed_nms(boxes, scores, thresh, 0.45, *detect.last_head(net).overlap)
+        return fixed_nms(boxes, scores, thresh, 0.45, *overlap)
 
     def require(error: float) -> None:
         if not error <= TOLERANCE:
@@ -152,10 +160,11 @@ def export(
             )
 
     with jax.default_matmul_precision("highest"), replacing(path) as partial:
-        error = distance(predicted(params), raw := written(params, partial))
+        raw = written(params, partial)
+        error = distance(predicted(params), raw)
         if not error <= TOLERANCE:
-            damped = _damped(net, params, state, probes)
-            require(distance(predicted(damped), written(damped, partial)))
+            scaled = _with_small_logits(net, params, state, probes)
+            require(distance(predicted(scaled), written(scaled, partial)))
             written(params, partial)
         if nms:  # checked on the file's own boxes, and by score, as rounding may reorder equal ones
             require(distance(jax.jit(suppress)(*raw)[1:2], written(params, partial, suppress, ["classes"])[1:2]))

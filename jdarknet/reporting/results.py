@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jdarknet.formats.files import PathLike, replacing, writing
-from jdarknet.tasks.detect import Detections
+from jdarknet.tasks.detect import Detections, corners
 
 _UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _LINES_AT_ONCE = 200_000
@@ -20,12 +20,6 @@ _LINES_AT_ONCE = 200_000
 def default_category_ids(classes: int) -> list[int]:
     """COCO's own, which have gaps, as Darknet writes them; past 80 classes they just count on."""
     return [id_ for id_ in range(1, classes + 11) if id_ not in _UNUSED_COCO_IDS][:classes]
-
-
-def corners(found: Detections) -> np.ndarray:
-    """Left, top, right and bottom, within the image."""
-    edges = np.hstack([found.boxes[:, :2], found.boxes[:, :2] + found.boxes[:, 2:]])
-    return edges.astype(float).clip(0, found.image_size[::-1] * 2)
 
 
 def coco_rows(found: Detections, image_id: int | str, category_ids: Sequence[int]) -> list[dict[str, Any]]:

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jdarknet.tasks.captions import caption
-from jdarknet.tasks.detect import Detections, in_pixels
-from jdarknet.tasks.results import corners
+from jdarknet.reporting.captions import caption
+from jdarknet.tasks.detect import Detections, corners, in_pixels
 
 
 def _colour(kind: int) -> np.ndarray:

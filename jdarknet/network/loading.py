@@ -1,0 +1,88 @@
+"""Opening a model's files, in the dialect that it was trained in."""
+
+import dataclasses
+
+import jax
+
+from jdarknet.formats.files import PathLike
+from jdarknet.formats.packed import is_packed, read_packed
+from jdarknet.formats.weights import open_weights
+from jdarknet.layers.dialect import dialect_of
+from jdarknet.network.cfg import Overrides, read_specs
+from jdarknet.network.graph import Network, choose_dialect
+from jdarknet.network.variables import Params, State
+from jdarknet.network.weights import is_complete, read_weights
+
+
+def load_cfg(
+    path: PathLike,
+    overrides: Overrides | None = None,
+    dialect: str | None = None,
+    *,
+    weights: PathLike | None = None,
+    weights_cfg: PathLike | None = None,
+) -> Network:
+    """Reads a cfg.
+
+    Args:
+        path: the file.
+        overrides: values to use instead of the file's. "net.width" is a key of [net], "yolo.classes" one of every
+            [yolo], and "12.filters" one of layer 12.
+        dialect: "pjreddie" or "alexeyab". By default it is the fork whose keys alone the cfg uses, else that of the
+            weights, else AlexeyAB's.
+        weights: a file whose header tells its fork, if it is complete. Its arrays are not loaded.
+        weights_cfg: the cfg that `weights` was written for, if it is another.
+
+    Returns:
+        The network, which holds no arrays.
+
+    Example:
+        >>> jd.load_cfg(cfg, overrides={"net.width": 160}).settings.input_shape
+        (128, 160, 3)
+    """
+    settings, layers = read_specs(path, overrides)
+    specs = [settings, *layers]
+    if weights is not None and is_packed(weights):
+        description, _, _ = read_packed(weights)
+        return Network(settings, layers, dialect or description["dialect"])
+    if weights is not None and weights_cfg is not None:
+        source = load_cfg(weights_cfg, dialect=dialect, weights=weights)
+        return Network(settings, layers, choose_dialect(specs, dialect, source.rules))
+    if weights is not None:
+        file = open_weights(weights)
+        implied = choose_dialect(specs, None, dialect_of(file.version))
+        net = Network(settings, layers, dialect or implied)
+        if is_complete(net, file):
+            return dataclasses.replace(net, version=file.version) if net.dialect == implied else net
+    return Network(settings, layers, choose_dialect(specs, dialect))
+
+
+def load_on_host(
+    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
+) -> tuple[Network, Params, State]:
+    """`load`, with NumPy arrays."""
+    net = load_cfg(cfg, overrides, dialect, weights=weights)
+    return net, *read_weights(net, weights)
+
+
+def load(
+    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
+) -> tuple[Network, Params, State]:
+    """Reads a trained model.
+
+    Args:
+        cfg: its cfg.
+        weights: a .weights or packed file, which must fill the network exactly.
+        dialect: as for `load_cfg`.
+        overrides: likewise.
+
+    Returns:
+        The network, its params and its state.
+
+    Example:
+        >>> net, params, state = jd.load(cfg, weights)
+        >>> params["000_convolutional"]["weights"].shape[:3]
+        (3, 3, 3)
+    """
+    net, params, state = load_on_host(cfg, weights, dialect, overrides)
+    return net, jax.device_put(params), jax.device_put(state)

@@ -1,0 +1,1 @@
+"""Setting up training for a folder of labelled images."""

@@ -1,0 +1,1 @@
+"""Detections as pictures, and in the formats that other programs read."""
