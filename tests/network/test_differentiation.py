@@ -39,7 +39,7 @@ class TestAgainstPlainJax(chex.TestCase):
         assert_close(actual, jax.jit(jax.hessian(lambda x: plain_probabilities(params, x)[0, 0]))(X[:1]))
 
     @chex.variants(with_jit=True, with_device=True)
-    @parameterized.parameters(jax.jacfwd, jax.jacrev)
+    @parameterized.named_parameters(("forward", jax.jacfwd), ("reverse", jax.jacrev))
     def test_second_derivative_of_the_loss(self, outer):
         params, state = jd.init(NET, KEY)
         actual = self.variant(outer(jax.grad(lambda params: jd.loss(NET, params, state, X, TRUTH)[0])))(params)
