@@ -23,7 +23,7 @@ IMAGES = "[net] width=6 height=6 channels=3 batch=4 learning_rate=.1 momentum=0 
 
 
 class Blend(Layer):
-    sections = ("blend",)
+    sections = ("gated_sum",)
 
     other: int = key(name="from")
     start: float = key(default=0.5, low=0, high=1)
@@ -54,13 +54,13 @@ class Hinge(Loss):
 
 
 BLENDED = f"{IMAGES} [conv] size=3 pad=1 filters=3 activation=linear [activation] activation=tanh "
-BLENDED += "[blend] from=0 start=.25 kind=squared gains=1,2 [avgpool] [softmax]"
+BLENDED += "[gated_sum] from=0 start=.25 kind=squared gains=1,2 [avgpool] [softmax]"
 
 
 def blended_logits(params, x):
     y = twins.convolve(x, params["000_convolutional"]["weights"])
     y += params["000_convolutional"]["biases"].reshape(1, 1, 1, -1)
-    return (jnp.tanh(y) + params["002_blend"]["share"].reshape(1, 1, 1, -1) * y**2).mean((1, 2))
+    return (jnp.tanh(y) + params["002_gated_sum"]["share"].reshape(1, 1, 1, -1) * y**2).mean((1, 2))
 
 
 def test_a_layer_loads_and_saves(cfg, tmp_path):
@@ -80,7 +80,7 @@ def test_a_layer_trains(cfg):
     gradient = jax.grad(lambda params: -(TRUTH * jax.nn.log_softmax(blended_logits(params, X))).sum(1).mean())(params)
     run, _ = jd.train_step(net, jd.start_training(net, params, state), X, TRUTH)
     assert_close(run.params, jax.tree.map(lambda array, slope: array - 0.1 * slope, params, gradient))
-    assert run.state["002_blend"]["calls"] == 1
+    assert run.state["002_gated_sum"]["calls"] == 1
 
 
 def test_a_layer_predicts_and_exports(cfg, tmp_path):
@@ -127,7 +127,7 @@ def test_common_operations_export(name, tmp_path):
 )
 def test_a_layers_keys_are_checked(cfg, line, message):
     with pytest.raises(jd.DarknetError, match=message):
-        cfg(f"{IMAGES} [activation] [blend] {line}")
+        cfg(f"{IMAGES} [activation] [gated_sum] {line}")
 
 
 def test_a_subclass_never_loads_as_its_parent(tmp_path):

@@ -44,7 +44,7 @@ def test_arrays_of_the_wrong_size_are_not_repeated(model):
         jd.ops.conv(np.ones((1, 3, 3, 1), np.uint8), np.ones((1, 1, 1, 1), np.float32))
     net, params, state = model
     params["001_convolutional"]["biases"] = np.zeros(8, np.float32)
-    with pytest.raises(ValueError, match=r"001_convolutional biases has shape \(8,\)"):
+    with pytest.raises(ValueError, match=r"001_convolutional biases must have shape \(16,\), not \(8,\)"):
         jd.apply(net, params, state, X)
 
 
