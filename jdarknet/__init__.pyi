@@ -1,3 +1,4 @@
+from . import augment as augment
 from . import layers as layers
 from . import ops as ops
 from .exporting.export import export as export

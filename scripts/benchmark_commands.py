@@ -3,7 +3,8 @@
     python scripts/benchmark_commands.py DATA CFG WEIGHTS
 
 The images are the .data file's validation list, repeated. A job's time for each image is the difference between a long
-and a short run, so that start-up, which is reported apart, drops out.
+and a short run, so that start-up, which is reported apart, drops out. The jobs take turns, and ratios are the median of
+the rounds'.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import functools
 import io
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -73,7 +75,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in "data", "cfg", "weights":
         parser.add_argument(name, type=lambda path: str(Path(path).absolute()))
-    parser.add_argument("--images", type=int, default=600)
+    parser.add_argument("--images", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     data, files, sizes = read_data(arguments.data), [arguments.cfg, arguments.weights], (50, 50 + arguments.images)
     names, model = data.names("names"), jd.load(*files)
@@ -102,7 +105,7 @@ def main() -> None:
         metrics.evaluate(found, [samples[index % len(samples)] for index in range(count)], len(names))
 
     def each_image(job: Callable[[int], object]) -> float:
-        job_times = [min(seconds(lambda count=count: job(count)) for _ in range(2)) for count in sizes]
+        job_times = [seconds(functools.partial(job, count)) for count in sizes]
         return 1000 * (job_times[1] - job_times[0]) / arguments.images
 
     with tempfile.TemporaryDirectory() as folder:
@@ -119,25 +122,29 @@ def main() -> None:
             print(f"{name:24}{taken:6.2f} s")
         for count in sizes:
             write_inputs(samples, names_file, count)
-        net, jpeg = each_image(network), each_image(decode)
         jobs = {
             "JPEG to result.json": (
                 lambda n: jdarknet(["detector", "test", f"{n}.data", *files, str(n), "-out", "out.json"]),
                 lambda n: to_json(map(cv2.imread, paths(n))),
-                jpeg,
+                decode,
             ),
             "video to JSON": (
                 lambda n: jdarknet(
                     ["detector", "demo", f"{n}.data", *files, f"{n}.mp4", "-json_file_output", "out.json"]
                 ),
                 lambda n: to_json(frames_of(f"{n}.mp4")),
-                each_image(lambda n: sum(1 for _ in frames_of(f"{n}.mp4"))),
+                lambda n: sum(1 for _ in frames_of(f"{n}.mp4")),
             ),
-            "detector map": (lambda n: jdarknet(["detector", "map", f"{n}.data", *files]), opencv_map, jpeg),
+            "detector map": (lambda n: jdarknet(["detector", "map", f"{n}.data", *files]), opencv_map, decode),
         }
-        print(f"\n{'ms an image':24}{'jdarknet':>10}{'network + decoding':>20}{'OpenCV':>10}")
+        print(f"\n{'':24}{'ms an image':>12}{'over network + decoding':>26}{'OpenCV over it':>18}")
         for name, (ours, theirs, decoding) in jobs.items():
-            print(f"{name:24}{each_image(ours):10.2f}{net + decoding:20.2f}{each_image(theirs):10.2f}", flush=True)
+            for job in ours, network:
+                seconds(functools.partial(job, sizes[0]))  # compiles
+            rounds = [list(map(each_image, (network, decoding, ours, theirs))) for _ in range(arguments.rounds)]
+            figures = [(own, own / (net + decoded), other / own) for net, decoded, own, other in rounds]
+            own, over_parts, ahead = map(statistics.median, zip(*figures))
+            print(f"{name:24}{own:12.2f}{over_parts:26.2f}{ahead:18.2f}", flush=True)
 
 
 if __name__ == "__main__":

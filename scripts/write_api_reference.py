@@ -16,6 +16,7 @@ import jdarknet as jd
 cfg, weights = "jdarknet-demo/shapes.cfg", "jdarknet-demo/backup/shapes_final.weights"
 net, params, state = jd.load(cfg, weights)
 x, truth = np.zeros((2, 64, 64, 3), np.float32), np.float32([[[1, 0.5, 0.5, 0.3, 0.3]]] * 2)
+image, boxes = np.zeros((48, 64, 3), np.uint8), np.float32([[1, 0.25, 0.5, 0.3, 0.3]])
 key = jax.random.key(0)
 """
 INTRODUCTION = f"""# API reference
@@ -28,7 +29,7 @@ Each example runs after `jdarknet demo` and these lines:
 ```python
 {PRELUDE}```
 """
-MODULES = {"jd": jd, "jd.layers": jd.layers, "jd.ops": jd.ops}
+MODULES = {"jd": jd, "jd.augment": jd.augment, "jd.layers": jd.layers, "jd.ops": jd.ops}
 
 
 def public(prefix: str) -> dict[str, Any]:

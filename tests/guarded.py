@@ -27,25 +27,25 @@ def host_with(lanes, cache=1 << 12):
     return host._replace(lanes=lanes, registers=16 if lanes == 8 else 32, cache=cache, features=features)
 
 
-def against_a_guard(words, at_end):
-    """Words that all read as NaN, next to a page that cannot be touched."""
-    page, size = mmap.PAGESIZE, 4 * words
+def against_a_guard(size, at_end):
+    """Bytes whose words all read as NaN, next to a page that cannot be touched."""
+    page = mmap.PAGESIZE
     inner = -(-size // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     memory[:] = 0xFF
     for offset in 0, page + inner:
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page), 0) == 0
     start = page + inner - size if at_end else page
-    return memory[start : start + size].view(np.uint32)
+    return memory[start : start + size]
 
 
 def _once(kernel, program, functions, operands, at_end):
     """First with one worker in order, and then with three that take short runs of tasks in any order."""
-    arrays = [against_a_guard(each.size, at_end) for each in (*operands, *kernel.results())]
+    arrays = [against_a_guard(each.size * each.dtype.itemsize, at_end) for each in (*operands, *kernel.results())]
     for array, operand in zip(arrays, operands):
-        array[:] = operand.view(np.uint32).ravel()
+        array[:] = operand.view(np.uint8).ravel()
     pointers, rng = np.array([array.ctypes.data for array in arrays]), random.Random(0)
-    scratches = [against_a_guard(program.scratch_size, at_end) for _ in range(3)]
+    scratches = [against_a_guard(4 * program.scratch_size, at_end) for _ in range(3)]
     for stage, function in zip(program.stages, functions):
         runs, previous = [range(start, min(start + 3, stage.tasks)) for start in range(0, stage.tasks, 3)], [-1] * 3
         for run in runs if at_end else rng.sample(runs, len(runs)):
@@ -54,10 +54,11 @@ def _once(kernel, program, functions, operands, at_end):
                 function(pointers.ctypes.data, task, previous[worker], scratches[worker].ctypes.data)
                 previous[worker] = task
     for array, operand in zip(arrays, operands):
-        assert (array == operand.view(np.uint32).ravel()).all(), "an operand was written to"
+        assert (array == operand.view(np.uint8).ravel()).all(), "an operand was written to"
     is_clean = all(np.isfinite(operand).all() for operand in operands)
     for array, like in zip(arrays[len(operands) :], kernel.results()):
-        assert not (is_clean and like.dtype == np.float32 and (array == 0xFFFFFFFF).any()), "a result has a gap"
+        has_gap = like.dtype == np.float32 and (array.view(np.int32) == -1).any()
+        assert not (is_clean and has_gap), "a result has a gap"
     results = zip(arrays[len(operands) :], kernel.results())
     return [array.view(like.dtype).reshape(like.shape).copy() for array, like in results]
 

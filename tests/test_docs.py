@@ -44,7 +44,7 @@ def test_every_example(jdarknet):
     assert Path("jdarknet-demo/predictions.jpg").is_file()
     names = {}
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # JAX's defaults
-        for page in "README.md", "docs/api.md", "docs/extending.md":
+        for page in "README.md", "docs/api.md", "docs/augmentation.md", "docs/extending.md":
             for block in blocks(page, "python"):
                 exec(block, names)
         assert len(names["found"].scores) > 0

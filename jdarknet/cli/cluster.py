@@ -32,6 +32,13 @@ _PARTING_SECONDS = 10.0
 _FINISHED = b""
 
 
+def _is_alone_on_host() -> bool:
+    """Whether Open MPI or Slurm has started one process a host."""
+    if processes := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return processes == "1"
+    return os.environ.get("SLURM_NTASKS", "") == os.environ.get("SLURM_STEP_NUM_NODES")
+
+
 def _initialize(arguments: argparse.Namespace) -> None:
     if arguments.coordinator == "auto":
         try:
@@ -42,6 +49,9 @@ def _initialize(arguments: argparse.Namespace) -> None:
         jax.distributed.initialize(arguments.coordinator, arguments.hosts, arguments.host)
     else:
         raise DarknetError("a cluster needs -coordinator HOST:PORT, -hosts N, and -host from 0 to N-1")
+    if _is_alone_on_host() and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        for cards in "jax_cuda_visible_devices", "jax_rocm_visible_devices":
+            jax.config.update(cards, "all")  # under a launcher, JAX has given each process just one
 
 
 @contextlib.contextmanager

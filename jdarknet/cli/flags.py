@@ -67,7 +67,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "teacher": _value("WEIGHTS", "the network to distil from, with distill= in [net]"),
     "teacher_cfg": _value("CFG", "the teacher's cfg (default: this one, with no binary layer)"),
     "backup": _value("FOLDER", "where the run is saved, instead of the .data file's backup"),
-    "cache_mb": _value("N", "memory for decoded images", _INDEX, 256),
+    "cache_mb": _value("N", "each device's memory for decoded images; by default a sixteenth of it", _INDEX),
     "map": _switch("measure mAP while training, and keep the best weights"),
     "topk": _switch("measure accuracy while training, and keep the best weights"),
     "mAP_epochs": _value("N", "epochs between measurements", _COUNT, 4),

@@ -103,7 +103,7 @@ class _Sweep(NamedTuple):
                 ),
                 devices=devices.for_training(arguments),
                 score_every=training.score_interval(arguments.mAP_epochs, trial.net, self.data),
-                cache_bytes=arguments.cache_mb << 20,
+                cache_bytes=arguments.cache_mb and arguments.cache_mb << 20,
             )
         except Diverged as error:
             print(f"notice: {error}", file=sys.stderr)

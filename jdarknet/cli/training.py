@@ -27,7 +27,7 @@ from jdarknet.reporting import drawing
 from jdarknet.tasks.classify import class_count
 from jdarknet.tasks.datasets import Dataset
 from jdarknet.tasks.detect import last_head
-from jdarknet.tasks.task import TEXT, open_dataset, task_of
+from jdarknet.tasks.task import TEXT, batches, open_dataset, task_of
 from jdarknet.tasks.text import require_text_model
 from jdarknet.training.distillation import distillation, float_twin
 from jdarknet.training.keeper import SAVE_EVERY
@@ -140,7 +140,7 @@ def _train(
         devices=chosen,
         score_every=score_interval(arguments.mAP_epochs, net, data),
         chart=_CHART,
-        cache_bytes=arguments.cache_mb << 20,
+        cache_bytes=arguments.cache_mb and arguments.cache_mb << 20,
     )
 
 
@@ -154,7 +154,9 @@ def _claim(path: Path, arguments: argparse.Namespace, data: Dataset) -> Path:
 def _show_images(arguments: argparse.Namespace, net: Network, data: Dataset) -> None:
     if not arguments.show_imgs:
         return
-    x, truth = task_of(net).batches(net, data.train, arguments.srand or 0, 0)(1, range(16))
+    assert data.train
+    sixteen = net.with_settings(batch=16, subdivisions=1)
+    x, truth = jax.device_get(next(batches(sixteen, data.train, seed=arguments.srand or 0, cache_bytes=0)))
     if net.is_recurrent:
         x, truth = x[0], truth[0]
     images = [read_image(image) for image in x]

@@ -1,30 +1,48 @@
-"""Threads for work that releases the GIL: decoding and augmenting images.
+"""Threads for work that releases the GIL: decoding images, and sending them to a device.
 
 JAX's contexts, such as its default device, belong to a thread. So networks run on the caller's, and never here.
 """
 
 import concurrent.futures
+import os
 import queue
+import sys
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 from jdarknet.kernels.host import cores
 
 T = TypeVar("T")
 U = TypeVar("U")
+_NICENESS = 5
 
 
 def workers() -> int:
     return min(cores(), 16)
 
 
-def ordered_map(function: Callable[[T], U], items: Iterable[T], threads: int | None = None) -> Generator[U, None, None]:
-    """`map` on threads that stay a few items ahead. A result is never held up by an item that is yet to arrive."""
+def _give_way() -> None:
+    if sys.platform == "linux":  # elsewhere the whole process would
+        os.nice(_NICENESS)
+
+
+def ordered_map(
+    function: Callable[[T], U],
+    items: Iterable[T],
+    threads: int | None = None,
+    ahead: int | None = None,
+    yielding: bool = False,
+) -> Generator[U, None, None]:
+    """`map` on threads. A result is never held up by an item that is yet to arrive.
+
+    It takes at most `ahead` items beyond the one in the caller's hands; by default two for each thread. `yielding` threads
+    give way to others, as kernels slow down by more than the time that is taken from one of their threads.
+    """
     threads = threads or workers()
-    pool = concurrent.futures.ThreadPoolExecutor(threads)
+    pool = concurrent.futures.ThreadPoolExecutor(threads, initializer=_give_way if yielding else None)
     pending: queue.SimpleQueue[concurrent.futures.Future | Exception | None] = queue.SimpleQueue()
-    room = threading.Semaphore(2 * threads)
+    room = threading.Semaphore(ahead or 2 * threads)
 
     def feed() -> None:
         try:
@@ -36,6 +54,7 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], threads: int | N
             pending.put(error)
 
     threading.Thread(target=feed, daemon=True).start()
+    is_finalizing = sys.is_finalizing  # by then the threads have gone, and so may modules
     try:
         while (result := pending.get()) is not None:
             if isinstance(result, Exception):
@@ -43,5 +62,19 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], threads: int | N
             yield result.result()
             room.release()
     finally:
-        pool.shutdown(cancel_futures=True)
-        room.release()
+        if not is_finalizing():
+            pool.shutdown(cancel_futures=True)
+            room.release()
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Holds each item back until the next is made. If making one starts a device, it works while the last is used."""
+    held: list[T] = []
+    try:
+        for item in items:
+            yield from held
+            held = [item]
+    except Exception:  # of the source, which must not cost the item before it
+        yield from held
+        raise
+    yield from held

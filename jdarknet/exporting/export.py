@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.data.resizing import resize
+from jdarknet.augment.resizing import resize
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
 from jdarknet.layers.base import Shape
@@ -64,7 +64,7 @@ def _probes(net: Network, count: int) -> np.ndarray:
     """Blotches of several sizes, as NCHW."""
     rng, shape = np.random.default_rng(0), net.settings.input_shape
     return np.stack(
-        [resize(rng.random((4 << n, 4 << n, shape[2]), np.float32), shape) for n in range(count)]
+        [resize(rng.random((4 << n, 4 << n, shape[2]), np.float32), (shape[0], shape[1])) for n in range(count)]
     ).transpose(0, 3, 1, 2)
 
 

@@ -1,5 +1,7 @@
 """AlexeyAB's contrastive loss, which teaches a detector to tell one object from another."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -9,6 +11,7 @@ from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.head import is_last
 from jdarknet.layers.keys import key
 from jdarknet.layers.yolo import Yolo
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Array, Map, Scalar
 from jdarknet.ops.derivatives import outside_gradient
 
@@ -58,8 +61,9 @@ class Contrastive(Loss):
         head = scope.layers[1]
         if not isinstance(head, Yolo) or y.shape[3] % len(head.used):
             raise self.fault("yolo_layer must name a [yolo] whose anchors divide the channels", "yolo_layer")
-        truths, batch = head.truths(scope), y.shape[0]
-        embeddings = outside_gradient(y).reshape(batch, -1, y.shape[3] // len(head.used))
+        whole = functools.partial(sharing.gathered, steps=scope.steps)
+        truths, batch = jax.tree.map(whole, head.truths(scope)), y.shape[0] * sharing.devices(y)
+        embeddings = whole(outside_gradient(y)).reshape(batch, -1, y.shape[3] // len(head.used))
         slots = jax.vmap(lambda truths: head.assign(truths, y.shape[1:3], scope.input_size).ravel())(truths)
         count = embeddings.shape[1]
         taken = jax.vmap(is_last, (0, None))(slots, count).ravel()
@@ -75,6 +79,7 @@ class Contrastive(Loss):
         if self.max_delta is not None:
             each = jnp.clip(each, -self.max_delta, self.max_delta)
         delta = jnp.zeros_like(embeddings).at[image, jnp.where(taken, slots, count)].add(each, mode="drop")
+        delta = sharing.own_rows(delta, y, scope.steps)
         return ops.with_delta(inputs[0], (delta**2).sum(), delta.reshape(y.shape))
 
     def _delta(self, z: Array, taken: Array, objects: Array, kinds: Array) -> Array:

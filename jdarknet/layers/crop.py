@@ -9,6 +9,7 @@ from jax.scipy.ndimage import map_coordinates
 
 from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch
 from jdarknet.layers.keys import key
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Array, Map
 
 
@@ -48,7 +49,8 @@ class Crop(Layer):
             top, left = (x.shape[1] - self.crop_height) // 2, (x.shape[2] - self.crop_width) // 2
             return self._adjusted(x[:, top : top + self.crop_height, left : left + self.crop_width])
         image_key, shift_key = jax.random.split(scope.random_key())
-        y = jax.vmap(self._augmented)(x.astype(jnp.float32), jax.random.uniform(image_key, (x.shape[0], 8)))
+        draws = sharing.for_whole_batch(functools.partial(jax.random.uniform, image_key), (x.shape[0], 8), x)
+        y = jax.vmap(self._augmented)(x.astype(jnp.float32), draws)
         shifts = self.shift * (jax.random.uniform(shift_key, x.shape[3:]) - 0.5)
         return (self._adjusted(y) + shifts).astype(x.dtype)
 

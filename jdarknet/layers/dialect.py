@@ -14,6 +14,7 @@ class Dialect(NamedTuple):
     frozen_layers_run: bool  # layers before stopbackward=1 still decay, and still use batch statistics
     batchnorm_bias: bool  # [batchnorm] has a bias
     classifier_letterbox: bool  # else the short side is resized and the centre cropped
+    hsv_saturates: bool  # a detector's augmentation clips hue, saturation and value as bytes; else the hue wraps
     iou_normalizer: float  # the default
     yolo_accumulates: bool  # truths in one slot add their box deltas; else the last one wins
     yolo_ignore_needs_class: bool  # ignore_thresh applies only where a class scores above 0.25
@@ -35,6 +36,7 @@ PJREDDIE = Dialect(
     frozen_layers_run=True,
     batchnorm_bias=False,
     classifier_letterbox=True,
+    hsv_saturates=False,
     iou_normalizer=1.0,
     yolo_accumulates=False,
     yolo_ignore_needs_class=False,
@@ -55,6 +57,7 @@ ALEXEYAB = Dialect(
     frozen_layers_run=False,
     batchnorm_bias=True,
     classifier_letterbox=False,
+    hsv_saturates=True,
     iou_normalizer=0.75,
     yolo_accumulates=True,
     yolo_ignore_needs_class=True,

@@ -24,6 +24,7 @@ from jdarknet.layers.head import (
     shape_overlaps,
 )
 from jdarknet.layers.keys import key
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Array, Map, Scalar
 
 _IOUS = ("iou", "giou", "diou", "ciou")
@@ -164,7 +165,8 @@ class Yolo(AnchorHead):
         delta, misses, counts = jax.vmap(lambda *image: self._delta(scope, grid, *image))(
             frozen(y, self.entries), self.truths(scope)
         )
-        value = self._printed_cost(scope, delta, misses.sum() / jnp.maximum(counts.sum(), 1))
+        misses, counts = sharing.total((misses.sum(), counts.sum()), y)
+        value = self._printed_cost(scope, delta, misses / jnp.maximum(counts, 1) / sharing.devices(y))
         return ops.with_delta(inputs[0], value, self.delta_normalizer * delta.reshape(y.shape))
 
     def _printed_cost(self, scope: Scope, delta: Array, mean_miss: Array) -> Array:

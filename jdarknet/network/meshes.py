@@ -10,6 +10,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jdarknet.network.variables import State, advance
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Examples, Key
 
 
@@ -49,9 +50,8 @@ def batch_axes(x: Any, shared: Any) -> tuple[str, ...]:
 
 def key_of_device(key: Key | None, x: Examples) -> Key | None:
     """Inside `shard_map`, devices that share a key and divide the batch must not all drop the same places."""
-    if key is None or not (axes := batch_axes(x, key)):
-        return key
-    return jax.random.fold_in(key, lax.axis_index(axes))
+    axes = tuple(axis for axis in batch_axes(x, key) if axis != sharing.AXIS)  # there, layers draw for all
+    return jax.random.fold_in(key, lax.axis_index(axes)) if axes and key is not None else key
 
 
 def merged(before: State, after: State, x: Examples, images: int) -> State:

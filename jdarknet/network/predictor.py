@@ -38,7 +38,7 @@ def inference(net: Network, params: Params, state: State, packed: bool = True) -
 def slice_size(net: Network) -> int:
     """How many images to run at once."""
     largest = max(math.prod(node.shape) for node in net.nodes)
-    return min(power_of_two(_SLICE_VALUES * (1 if on_cpu() else 64) // largest), 256)
+    return min(power_of_two(_SLICE_VALUES * (1 if on_cpu() else 16) // largest), 256)
 
 
 def _slice_by_slice(function: Callable[[Array], Any], size: int | None, x: Array) -> Any:

@@ -16,7 +16,8 @@ from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.network.graph import INPUT, Network, Node
 from jdarknet.network.variables import Params, State, advance, as_float, check_shapes
-from jdarknet.ops.arrays import Array, Examples, Floats, Key, Scalar, require_shape
+from jdarknet.ops import sharing
+from jdarknet.ops.arrays import Array, Examples, Floats, Key, Scalar, numpy_promotion, require_shape
 from jdarknet.ops.resampling import reinterpret
 
 Carry = dict[str, Any]  # the hidden state of each recurrent layer
@@ -69,7 +70,7 @@ def walk(
         x, truth = jax.tree.map(lambda array: lax.collapse(array, 0, 2), (x, truth))
     done = as_float(state["seen"]) // net.settings.images_per_iteration
     if train:
-        state = {**state, "seen": advance(state["seen"], x.shape[0])}
+        state = {**state, "seen": advance(state["seen"], x.shape[0] * sharing.devices(x))}
     shared = Scope(
         params={},
         state={},
@@ -113,7 +114,7 @@ def walk(
     remat = train and net.settings.remat
     stretch = math.isqrt(len(nodes)) if remat else len(nodes)
     flow = _Flow({INPUT: x}, state, carry or {}, [])
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with numpy_promotion():
         for start in range(0, len(nodes), stretch):
             part = functools.partial(run, range(len(nodes))[start : start + stretch])
             flow = (jax.checkpoint(part) if remat else part)(flow)

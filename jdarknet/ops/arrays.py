@@ -1,6 +1,7 @@
 """The types of arrays, with their shapes, and the check of a shape that a user gives."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from types import EllipsisType, ModuleType
 from typing import TypeAlias
 
@@ -30,6 +31,13 @@ def require_shape(name: str, array: AnyArray, shape: Sequence[int | EllipsisType
         chex.assert_shape(array, shape)
     except AssertionError:
         raise ValueError(f"{name} must have shape {wanted}, not {np.shape(array)}") from None
+
+
+@contextlib.contextmanager
+def numpy_promotion() -> Iterator[None]:
+    """For code that broadcasts and mixes types, whatever its caller forbids. It also serves as a decorator."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def namespace(*arrays: AnyArray) -> ModuleType:

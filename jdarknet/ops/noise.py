@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Floats, Key, Map, require_shape
 
 
@@ -24,7 +25,7 @@ def dropout(x: Floats, key: Key, probability: float) -> Floats:
     """
     if isinstance(probability, int | float) and not 0 <= probability < 1:
         raise ValueError(f"the probability of dropout must be in [0, 1), not {probability}")
-    dropped = jax.random.uniform(key, jnp.shape(x)) < probability
+    dropped = sharing.for_whole_batch(lambda shape: jax.random.uniform(key, shape), jnp.shape(x), x) < probability
     return jnp.where(dropped, 0, x / (1 - probability))
 
 
@@ -55,9 +56,10 @@ def dropblock(x: Map, key: Key, probability: ArrayLike, size: ArrayLike) -> Map:
     # The lowest of n uniform draws is below p with probability 1 - (1-p)ⁿ, and lies anywhere. So two draws serve.
     chance = jnp.asarray(probability, jnp.float32) / (size * size).astype(jnp.float32)
     chance_key, place_key = jax.random.split(key)
-    draws = jax.random.uniform(chance_key, (batch, 1, 1, channels), jnp.float32)
+    shape = batch, 1, 1, channels
+    draws = sharing.for_whole_batch(lambda shape: jax.random.uniform(chance_key, shape, jnp.float32), shape, x)
     has_square = draws < -jnp.expm1(height * width * jnp.log1p(-chance))
-    place = jax.random.randint(place_key, (batch, 1, 1, channels), 0, height * width, jnp.int32)
+    place = sharing.for_whole_batch(lambda shape: jax.random.randint(place_key, shape, 0, height * width), shape, x)
 
     def covered(corner: jax.Array, axis: int) -> jax.Array:
         last = x.shape[axis] - size

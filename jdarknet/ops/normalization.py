@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdarknet.kernels.bridge.calls import varying_alike
+from jdarknet.ops import sharing
 from jdarknet.ops.activations import activate
 from jdarknet.ops.arrays import Array, Floats, Map, PerChannel, require_shape
 from jdarknet.ops.derivatives import backwards_only, outside_gradient
@@ -56,6 +57,10 @@ def _centred(x: Array, centre: Array) -> Array:
     return x.astype(centre.dtype) - centre
 
 
+def _count(x: Floats) -> int:
+    return x.size // x.shape[-1] * sharing.devices(x)
+
+
 def _middle_column(x: Map) -> Map:
     """As a slice of the last axis, which a kernel reads where it lies."""
     batch, height, width, channels = x.shape
@@ -68,9 +73,10 @@ def _moments(x: Floats, dtype: Any) -> tuple[PerChannel, PerChannel]:
 
     The guess is the mean of the middle column of every map, which cannot be more than √W deviations away.
     """
-    sample, count = _middle_column(x) if x.ndim == 4 else x, x.size // x.shape[-1]
-    guess = sweep(lambda x: [x.astype(dtype)], [sample], [], summed=True)[0] / (sample.size // x.shape[-1])
-    offsets, squares = sweep(lambda x, guess: [_centred(x, guess), _centred(x, guess) ** 2], [x], [guess], summed=True)
+    sample, count = _middle_column(x) if x.ndim == 4 else x, _count(x)
+    guess = sharing.total(sweep(lambda x: [x.astype(dtype)], [sample], [], summed=True)[0], x) / _count(sample)
+    sums = sweep(lambda x, guess: [_centred(x, guess), _centred(x, guess) ** 2], [x], [guess], summed=True)
+    offsets, squares = sharing.total(sums, x)
     return guess + offsets / count, jnp.maximum(squares - offsets * offsets / count, 0) / max(count - 1, 1)
 
 
@@ -89,7 +95,6 @@ def _forward(x: Floats, scales: PerChannel, biases: PerChannel, activation: str)
 @functools.partial(jax.jit, static_argnums=0)
 def _backward(activation: str, residuals: tuple, cotangents: Normalized) -> tuple[Floats, PerChannel, PerChannel]:
     (x, inverse, arrays), g = residuals, cotangents[0]
-    count = x.size // x.shape[-1]
 
     def terms(x: Array, g: Array, mean: Array, gain: Array, biases: Array) -> list[Array]:
         """The cotangent before the activation, and its product with x - μ."""
@@ -102,7 +107,8 @@ def _backward(activation: str, residuals: tuple, cotangents: Normalized) -> tupl
         return [((dy - shift - _centred(x, mean) * tilt) * gain).astype(x.dtype)]
 
     dbiases, moment = sweep(terms, [x, g], arrays, summed=True)
-    (dx,) = sweep(gradient, [x, g], [*arrays, dbiases / count, moment * inverse * inverse / count])
+    shift, tilt = (each / _count(x) for each in sharing.total([dbiases, moment * inverse * inverse], x))
+    (dx,) = sweep(gradient, [x, g], [*arrays, shift, tilt])
     return dx, moment * inverse, dbiases
 
 

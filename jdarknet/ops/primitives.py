@@ -75,6 +75,9 @@ class Op:
         """How many of the operands, counting from the first, have the batch as their leading axis."""
         return 1
 
+    def suits_kernel(self, *types: Any) -> bool:
+        return all(each.dtype == jnp.float32 for each in types)
+
     def is_summed(self, spec: Any) -> bool:
         """Whether the results are sums over the batch. If not, they are maps."""
         return False
@@ -92,8 +95,8 @@ class Op:
     def __call__(self, *arrays: Array, spec: Any) -> Sequence[Array]:
         """`spec` is all that is static."""
         types = [jax.typeof(array) for array in arrays]
-        is_ordinary = all(t.dtype == jnp.float32 and 0 not in t.shape and not any(t.sharding.spec) for t in types)
-        if not (is_ordinary and may_use_kernels()):
+        is_ordinary = all(0 not in each.shape and not any(each.sharding.spec) for each in types)
+        if not (is_ordinary and self.suits_kernel(*types) and may_use_kernels()):
             return self.plain(*arrays, spec=spec)
         precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
         return self.primitive.bind(*varying_alike(arrays), spec=spec, mapped=0, precision=precision)
@@ -115,7 +118,7 @@ class Op:
         bare = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
         results = jax.eval_shape(functools.partial(self._plainly, **params), *bare)
         unsharded = types[0].sharding.update(spec=PartitionSpec())
-        return [types[0].update(shape=result.shape, weak_type=False, sharding=unsharded) for result in results]
+        return [types[0].update(shape=y.shape, dtype=y.dtype, weak_type=False, sharding=unsharded) for y in results]
 
     def _on_cpu(self, context: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
         function = self._through_kernel(context, params["spec"], params["mapped"])

@@ -11,6 +11,7 @@ from jdarknet.ops.arrays import AnyArray, Array, Boxes
 from jdarknet.ops.boxes import box_iou
 
 _BLOCK = 1024  # boxes settled at a time, which bounds the memory that pairs take
+_FEW_PAIRS = 64 * 64  # are quicker to measure than to search
 
 
 def nms(
@@ -50,6 +51,8 @@ def nms(
         i, j = _neighbours(boxes[better], classes[better], boxes[worse], classes[worse], thresh)
         if after:
             i, j = np.compress(i < j, (i, j), axis=1)
+        if not len(i):
+            return i, j
         # `take` copies rows several times faster than indexing.
         overlapping = box_iou(boxes.take(better[i], 0), boxes.take(worse[j], 0), kind, beta) > thresh
         return i[overlapping], j[overlapping]
@@ -71,6 +74,9 @@ def _neighbours(
     a: np.ndarray, a_classes: np.ndarray, b: np.ndarray, b_classes: np.ndarray, thresh: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Index pairs of one class whose centres are close enough, horizontally, for an IoU above `thresh`."""
+    if len(a) * len(b) <= _FEW_PAIRS:
+        i, j = np.nonzero(a_classes[:, None] == b_classes)
+        return i, j
     # The two share more than `thresh` of the wider one's width, which bounds their distance.
     reach = a[:, 2].astype(float) * (1 - thresh) * max(1, 0.5 / max(thresh, 1e-9)) * 1.001
 

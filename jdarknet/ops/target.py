@@ -1,8 +1,11 @@
 """The platform that programs are meant for."""
 
 import contextlib
+import functools
+from pathlib import Path
 
 import jax
+import psutil
 
 _target = jax.make_user_context(None)
 
@@ -29,7 +32,23 @@ def may_use_kernels() -> bool:
     return _target.value in (None, "cpu")
 
 
+def default_device() -> jax.Device:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+
+
 def on_cpu() -> bool:
     """Whether arrays go to a CPU by default. This is for the host's own choices; no formula asks."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+    return default_device().platform == "cpu"
+
+
+@functools.cache
+def host_memory() -> int:
+    """The machine's memory, or its container's share of it."""
+    cgroup = Path("/sys/fs/cgroup/memory.max")
+    limit = cgroup.read_text().strip() if cgroup.exists() else ""
+    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 1 << 62)
+
+
+def device_memory(device: jax.Device) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit") or host_memory()

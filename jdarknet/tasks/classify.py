@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jdarknet.augment.resizing import Fit
 from jdarknet.data.classification_set import ClassificationSet
-from jdarknet.data.resizing import Fit
 from jdarknet.formats.datafile import DataFile
 from jdarknet.formats.errors import DarknetError
 from jdarknet.layers import hierarchy

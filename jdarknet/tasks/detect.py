@@ -1,7 +1,8 @@
 """Finding objects in images."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jdarknet import ops
-from jdarknet.data.resizing import Fit, Fitted
+from jdarknet.augment.resizing import Fit
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.tree import ClassMap
 from jdarknet.layers.head import Decoding, DetectionHead
@@ -17,9 +18,11 @@ from jdarknet.network.functions import stream
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import Forward, inference
 from jdarknet.network.variables import Params, State
-from jdarknet.network.walk import Carry, Outputs
+from jdarknet.network.walk import Carry
 from jdarknet.ops.arrays import Array, Examples
-from jdarknet.tasks.pipeline import Pipeline
+from jdarknet.tasks import candidates
+from jdarknet.tasks.candidates import Candidates
+from jdarknet.tasks.pipeline import Pipeline, Seen
 
 _CENTRE = np.array([0.5, 0.5, 0, 0], np.float32)
 
@@ -46,8 +49,9 @@ class Detections(NamedTuple):
     @property
     def relative(self) -> np.ndarray:
         """[N, 4]: (cx, cy, w, h) as shares of the image, as in label files."""
-        corners, sides = np.split(self.boxes / (self.image_size[::-1] * 2), 2, axis=1)
-        return np.hstack([corners + sides / 2, sides])
+        shares = self.boxes / (self.image_size[::-1] * 2)
+        shares[:, :2] += shares[:, 2:] / 2
+        return shares
 
 
 def in_pixels(boxes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
@@ -136,24 +140,23 @@ def detector(
     """
     overlap = last_head(net).overlap
 
-    def finish(outputs: tuple[np.ndarray, np.ndarray], fitted: Fitted, size: tuple[int, ...]) -> Detections:
-        boxes, scores = outputs
-        slots, classes = np.divmod(np.flatnonzero(scores > thresh), scores.shape[1])
-        finite = np.isfinite(boxes[slots]).all(1)
-        slots, classes = slots[finite], classes[finite]
-        boxes, scores = boxes[slots], scores[slots, classes]
-        boxes = (boxes - _CENTRE) / np.array(fitted.share * 2, np.float32) + _CENTRE
+    def finish(found: Candidates, seen: Seen) -> Detections:
+        finite = np.isfinite(found.boxes).all(1)
+        boxes, scores, classes = (np.compress(finite, array, 0) for array in found)
+        boxes = (boxes - _CENTRE) / np.array(seen.share * 2, np.float32) + _CENTRE
         kept = ops.nms(boxes, scores, classes, nms, *overlap)
-        return Detections(in_pixels(boxes[kept], size), scores[kept], classes[kept], size)
+        return Detections(in_pixels(boxes[kept], seen.size), scores[kept], classes[kept], seen.size)
 
-    function = decoder(net, inference(net, params, state), thresh, hier, class_map)
-    mode: Fit = "letterbox" if letter_box else default_fit(net)
-    if not net.is_recurrent:
-        return Pipeline(net, function, mode, finish)
+    def selecting(forward: Forward) -> Callable[[Examples], candidates.Selection]:
+        decode = decoder(net, forward, thresh, hier, class_map)
+        return lambda x: candidates.selected(decode(x), thresh)
 
     @jax.jit
-    def step(params: Params, state: State, x: Array, carry: Carry | None) -> tuple[Outputs, Carry]:
+    def step(params: Params, state: State, x: Array, carry: Carry | None) -> tuple[Any, Carry]:
         outputs, carry = stream(net, params, state, x[None], carry)
-        return decoder(net, lambda _: outputs, thresh, hier, class_map)(x), carry
+        return selecting(lambda _: outputs)(x), carry
 
-    return Pipeline(net, function, mode, finish, functools.partial(step, *jax.tree.map(jnp.array, (params, state))))
+    mode: Fit = "letterbox" if letter_box else default_fit(net)
+    fetch = functools.partial(candidates.fetched, thresh=thresh)
+    stepping = functools.partial(step, *jax.tree.map(jnp.array, (params, state))) if net.is_recurrent else None
+    return Pipeline(net, selecting(inference(net, params, state)), mode, finish, fetch, stepping)

@@ -1,18 +1,17 @@
 """The three kinds of network, each as one record, and the functions that serve any of them."""
 
-import itertools
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdarknet.data.classifier_batches import ClassifierBatches
-from jdarknet.data.detector_batches import DetectorBatches, size_problems
-from jdarknet.data.images import CACHE_BYTES
-from jdarknet.data.resizing import Fit
-from jdarknet.data.sampling import Batch, Batches, prefetched
-from jdarknet.data.text_batches import TextBatches
+from jdarknet.augment.resizing import Fit
+from jdarknet.data.image_batches import ClassifierBatches, DetectorBatches
+from jdarknet.data.input_sizes import size_problems
+from jdarknet.data.sampling import Batch, Batches
+from jdarknet.data.text_batches import text_batches
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike
 from jdarknet.formats.splits import SPLITS
@@ -38,7 +37,7 @@ class Task(NamedTuple):
     name: str
     split: type
     read: Callable[[Network, Path, Collection[str] | None, float], Dataset]
-    batches: Callable[[Network, Any, int, int], Batches]  # from a split, the seed and the bytes to cache
+    batches: Callable[[Network, Any, int, int | None], Batches]  # from a split, the seed and the bytes to cache
     require_classes: Callable[[Network, Any], None]
     evaluate: Callable[..., Scores]
     score_name: str
@@ -99,7 +98,7 @@ TEXT = Task(
     name="text model",
     split=datasets.TextSet,
     read=datasets.read_text,
-    batches=lambda net, split, seed, _: TextBatches(net, split.tokens, seed),
+    batches=lambda net, split, seed, _: text_batches(net, split.tokens, seed),
     require_classes=lambda net, split: _require_classes([split.tokens], net.settings.inputs),
     evaluate=text.score_text,
     score_name="bits a character",
@@ -146,16 +145,16 @@ def open_dataset(
 
 
 def batches(
-    net: Network, examples: Split, *, seed: int = 0, start: int = 0, cache_bytes: int = CACHE_BYTES
+    net: Network, examples: Split, *, seed: int = 0, start: int = 0, cache_bytes: int | None = None
 ) -> Iterator[Batch]:
-    """Darknet's augmented batches, as the cfg describes them, made ahead on a thread.
+    """Darknet's augmented batches, as the cfg describes them, made on the default device while threads decode ahead.
 
     Args:
         net: the network.
         examples: a split from `open_dataset`.
         seed: a batch depends on this and its iteration alone.
         start: the iterations already done.
-        cache_bytes: the memory for decoded images.
+        cache_bytes: the device's memory for decoded images; by default a sixteenth of it.
 
     Returns:
         (x, truth) for each iteration up to `max_batches`, or without end if that is 0. Images are uint8.
@@ -168,8 +167,8 @@ def batches(
     """
     task, settings = task_of(net), net.settings
     task.require(net, examples)
-    iterations = range(start + 1, settings.max_batches + 1) if settings.max_batches else itertools.count(start + 1)
-    return prefetched(task.batches(net, examples, seed, cache_bytes), iterations, range(settings.whole_batch))
+    iterations = range(start + 1, settings.max_batches + 1 if settings.max_batches else sys.maxsize)
+    return task.batches(net, examples, seed, cache_bytes)(iterations, None)
 
 
 def evaluate(net: Network, params: Params, state: State, examples: Split, **options: Any) -> Scores:

@@ -102,7 +102,8 @@ def _is_key(array: Any) -> bool:
 
 def on_host(run: Run) -> Run:
     """Copies, as the next step reuses the buffers. An optimiser's PRNG keys become their bits."""
-    return jax.tree.map(lambda array: np.array(jax.random.key_data(array) if _is_key(array) else array), run)
+    bits = jax.tree.map(lambda array: jax.random.key_data(array) if _is_key(array) else array, run)
+    return jax.tree.map(np.array, jax.device_get(bits))
 
 
 def _like(template: Any, array: Any) -> Any:

@@ -14,6 +14,7 @@ from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import replacing
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import save_weights
+from jdarknet.ops.target import on_cpu
 from jdarknet.training import checkpoint
 from jdarknet.training.chart import draw_chart
 from jdarknet.training.record import Backup, read_metrics
@@ -22,6 +23,8 @@ from jdarknet.training.step import Run
 
 SAVE_EVERY = 100
 _CHART_SECONDS = 30.0
+_PATIENCE = 100  # an accelerator works this many times as long as a save took before it waits for another
+_LONGEST_UNSAVED = 300.0  # seconds, or until the hundredth iteration after that
 
 
 class Evaluation(NamedTuple):
@@ -52,7 +55,7 @@ class Keeper(contextlib.AbstractContextManager):
         self._continues = start.resumed is not None and backup.is_last(start.resumed)
         self._writes, self._begun = jax.process_index() == 0, False
         self._saved = int(start.run.iteration) if self._continues else None
-        self._next_chart = time.monotonic() + _CHART_SECONDS
+        self._next_chart, self._next_save = time.monotonic() + _CHART_SECONDS, 0.0
 
     def after(self, run: Run, notes: checkpoint.Notes, row: dict[str, Any]) -> checkpoint.Notes:
         """Does what is due after the iteration that `row` describes, and adds any score to it."""
@@ -61,7 +64,9 @@ class Keeper(contextlib.AbstractContextManager):
         settings, iteration, evaluation = self._net.settings, row["iteration"], self._evaluation
         last = iteration == settings.max_batches
         scoring = evaluation and (last or (iteration % evaluation.every == 0 and iteration >= settings.burn_in))
-        saving = last or iteration % SAVE_EVERY == 0 or self._saved is None
+        is_due = iteration % SAVE_EVERY == 0 and (on_cpu() or time.monotonic() > self._next_save)
+        saving = last or is_due or self._saved is None or self._is_numbered(iteration)
+        began = time.monotonic()
         if scoring or saving:
             run = self._on_host(run)
         if not self._begun:
@@ -74,6 +79,7 @@ class Keeper(contextlib.AbstractContextManager):
         self._backup.log(row)
         if saving:
             self._save_all(run, notes, iteration)
+            self._next_save = time.monotonic() + min(_PATIENCE * (time.monotonic() - began), _LONGEST_UNSAVED)
         if time.monotonic() > self._next_chart:
             self._draw()
         return notes
@@ -115,10 +121,13 @@ class Keeper(contextlib.AbstractContextManager):
         save_weights(self._net, params, state, self._backup.weights(suffix))
         self._say(f"Saving weights to {self._backup.weights(suffix)}")
 
+    def _is_numbered(self, iteration: int) -> bool:
+        return iteration % (10_000 if self._net.settings.max_batches >= 10_000 else 1000) == 0
+
     def _save_all(self, run: Run, notes: checkpoint.Notes, iteration: int) -> None:
         """The checkpoint goes last, so that a resumed run never lacks a file from before it."""
         total = self._net.settings.max_batches
-        if iteration % (10_000 if total >= 10_000 else 1000) == 0:
+        if self._is_numbered(iteration):
             self._save(iteration, run.params, run.state)
         if run.average is not None and iteration >= total // 2:
             self._save("ema", run.average, run.state)

@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +15,16 @@ import optax
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jdarknet.data.images import CACHE_BYTES
-from jdarknet.data.sampling import Batch, Batches, loader_threads, prefetched
+from jdarknet.data.parallel import one_ahead
+from jdarknet.data.sampling import Batch, Batches, from_host
 from jdarknet.formats.errors import raise_all, warn
 from jdarknet.formats.files import PathLike
 from jdarknet.heap import make_room
 from jdarknet.network.functions import LossFunction
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
-from jdarknet.ops.target import on_cpu
+from jdarknet.ops import sharing
+from jdarknet.ops.target import default_device, on_cpu
 from jdarknet.tasks.datasets import Dataset
 from jdarknet.tasks.task import task_of
 from jdarknet.training import memory
@@ -31,7 +32,7 @@ from jdarknet.training.keeper import SAVE_EVERY, Evaluation, Keeper
 from jdarknet.training.problems import training_problems
 from jdarknet.training.record import Backup
 from jdarknet.training.start import Origin, Start, begin, describe
-from jdarknet.training.step import Run, step_memory, train_step
+from jdarknet.training.step import Run, sparing_step, step_memory, train_step
 
 EPOCHS_BETWEEN_SCORES = 4
 _UNKNOWN = -1  # the checksum of data that are the caller's own
@@ -73,7 +74,7 @@ def train(
     backup: PathLike | None = None,
     name: str | None = None,
     chart: PathLike | None = None,
-    cache_bytes: int = CACHE_BYTES,
+    cache_bytes: int | None = None,
 ) -> Run:
     """Trains to `max_batches`, with validation, checkpoints and a chart. The `train` commands call this.
 
@@ -87,7 +88,7 @@ def train(
         seed: of the weights, the batches and dropout; by default 0, or a resumed run's own.
         tx: as for `start_training`.
         loss: as for `train_step`.
-        devices: as for `start_training`.
+        devices: as for `start_training`. The first also makes the weights and scores them.
         score: from params and state to a number, the higher the better; by default `evaluate` on `data.valid`.
         score_every: the iterations between scores; by default four epochs, and at least 100. The last is scored too.
         callbacks: each gets the `Progress` after every iteration. If one returns `True`, the run is saved and stops.
@@ -95,7 +96,7 @@ def train(
         backup: the folder to write in; by default the .data file's.
         name: what the files' names start with; by default the cfg's name.
         chart: where a copy of the chart goes.
-        cache_bytes: the memory for decoded images.
+        cache_bytes: each device's memory for decoded images; by default a sixteenth of it.
 
     Returns:
         The run, after its last iteration.
@@ -115,7 +116,8 @@ def train(
         task_of(net).require(net, data.train)
     folder = Path(backup or (data.backup if isinstance(data, Dataset) else "backup"))
     files = Backup(folder, name or net.name)
-    with files.held() if jax.process_index() == 0 else contextlib.nullcontext():
+    own_device = next((each for each in devices or () if each.process_index == jax.process_index()), default_device())
+    with files.held() if jax.process_index() == 0 else contextlib.nullcontext(), jax.default_device(own_device):
         start = begin(net, Origin(weights, source, clear, seed, tx, devices), files)
         log(f"{start.description}; {net.dialect} dialect, seed {start.notes.seed}, on {describe(devices)}")
         batches, checksum = _batches_of(net, data, start.notes.seed, cache_bytes)
@@ -127,17 +129,14 @@ def train(
             return _loop(start, batches, loss, keeper, callbacks)
 
 
-def _batches_of(net: Network, data: Dataset | Callable[[int], Batch], seed: int, cache: int) -> tuple[Batches, int]:
+def _batches_of(
+    net: Network, data: Dataset | Callable[[int], Batch], seed: int, cache: int | None
+) -> tuple[Batches, int]:
     """With the checksum of the data."""
     if isinstance(data, Dataset):
         assert data.train
         return task_of(net).batches(net, data.train, seed, cache), data.train.checksum
-
-    def rows_of(iteration: int, rows: range) -> Batch:
-        share = (slice(None),) * net.is_recurrent + (slice(rows.start, rows.stop),)
-        return data(iteration) if jax.process_count() == 1 else jax.tree.map(lambda y: y[share], data(iteration))
-
-    return rows_of, _UNKNOWN
+    return from_host(data), _UNKNOWN
 
 
 def iterations_in(epochs: int, net: Network, data: Dataset) -> int:
@@ -161,17 +160,23 @@ def _evaluation(net: Network, data: object, score: Callable | None, every: int |
     )
 
 
+class _Started(NamedTuple):
+    """An iteration that the device may still be working on."""
+
+    iteration: int
+    run: Run
+    metrics: dict[str, jax.Array]
+    waited: float  # seconds, for its batch
+
+
 def _loop(
     start: Start, batches: Batches, loss: LossFunction | None, keeper: Keeper, callbacks: Sequence[Callable]
 ) -> Run:
-    net, run, notes = start.net, start.run, start.notes
-    iterations = range(int(run.iteration) + 1, net.settings.max_batches + 1)
-    with _this_hosts_share(net, batches, iterations) as stream:
-        for iteration in iterations:
-            began = time.perf_counter()
-            batch = next(stream)
-            waited = time.perf_counter() - began
-            run, metrics = _step(net, run, batch, np.array([notes.seed, iteration], np.uint32), loss)
+    """An accelerator runs the next iteration while this one is checked, logged and saved. Stopping drops that one."""
+    notes, began = start.notes, time.perf_counter()
+    with contextlib.closing(_iterations(start, batches, loss)) as started:
+        for iteration, run, on_device, waited in started if on_cpu() else one_ahead(started):
+            metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
             if not math.isfinite(metrics["loss"]):
                 raise keeper.diverged(iteration)
             average = notes.average_loss if math.isfinite(notes.average_loss) else metrics["loss"]
@@ -183,6 +188,7 @@ def _loop(
             if on_any_host(any(map(_says_stop, answers))):
                 keeper.save(run, notes)
                 break
+            began = time.perf_counter()
     return run
 
 
@@ -191,26 +197,32 @@ def _says_stop(answer: object) -> bool:
     return getattr(answer, "dtype", type(answer)) in (bool, np.dtype(bool)) and bool(answer)
 
 
-@contextlib.contextmanager
-def _this_hosts_share(net: Network, batches: Batches, iterations: range) -> Iterator[Iterator[Batch]]:
-    settings, share = net.settings, net.settings.whole_batch // jax.process_count()
-    memory.require(net, (2 * loader_threads() + 1) * share * settings.time_steps * math.prod(settings.input_shape))
-    rows = range(jax.process_index() * share, (jax.process_index() + 1) * share)
-    with contextlib.closing(prefetched(batches, iterations, rows)) as stream:
-        yield stream
+def _iterations(start: Start, batches: Batches, loss: LossFunction | None) -> Generator[_Started, None, None]:
+    net, run, settings = start.net, start.run, start.net.settings
+    iterations = range(int(run.iteration) + 1, settings.max_batches + 1)
+    by_image = PartitionSpec(*[None] * net.is_recurrent, sharing.AXIS)
+    sharding = None if run.mesh is None else NamedSharding(run.mesh, by_image)
+    memory.require(net, settings.images_per_iteration // jax.process_count() * math.prod(settings.input_shape))
+    with contextlib.closing(batches(iterations, sharding)) as stream:
+        for iteration in iterations:
+            began = time.perf_counter()
+            batch = next(stream)
+            waited = time.perf_counter() - began
+            run, metrics = _step(net, run, batch, np.array([start.notes.seed, iteration], np.uint32), loss)
+            yield _Started(iteration, run, metrics, waited)
 
 
-def _step(net: Network, run: Run, batch: Any, key: Any, loss: LossFunction | None) -> tuple[Run, dict[str, float]]:
-    if run.mesh is not None:
-        sharding = NamedSharding(run.mesh, PartitionSpec(*[None] * net.is_recurrent, "batch"))
-        batch = jax.tree.map(functools.partial(jax.make_array_from_process_local_data, sharding), batch)
+def _step(net: Network, run: Run, batch: Batch, key: Any, loss: LossFunction | None) -> tuple[Run, dict[str, Any]]:
     x, truth = batch
-    if on_cpu():
-        scratch, arguments = step_memory(net, run, x, truth, key, loss)
-        memory.require(net, scratch + arguments)
-        make_room(scratch)
-    run, metrics = train_step(net, run, x, truth, key, loss=loss)
-    return run, {name: float(value) for name, value in jax.device_get(metrics).items()}
+    if not on_cpu():
+        run, metrics = sparing_step(net, run, x, truth, key, loss)
+        for value in metrics.values():
+            value.copy_to_host_async()
+        return run, metrics
+    scratch, arguments = step_memory(net, run, x, truth, key, loss)
+    memory.require(net, scratch + arguments)
+    make_room(scratch)
+    return train_step(net, run, x, truth, key, loss=loss)
 
 
 def on_any_host(number: int) -> int:

@@ -1,23 +1,13 @@
 """Running out of memory, said in words that help."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
-import psutil
 
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
-
-
-@functools.cache
-def host_memory() -> int:
-    """The machine's memory, or its container's share of it."""
-    cgroup = Path("/sys/fs/cgroup/memory.max")
-    limit = cgroup.read_text().strip() if cgroup.exists() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 1 << 62)
+from jdarknet.ops.target import host_memory
 
 
 def out_of_memory(net: Network, detail: str) -> DarknetError:

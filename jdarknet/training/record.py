@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import jax
 import psutil
 
 from jdarknet.formats.errors import DarknetError, warn, warn_of
 from jdarknet.formats.files import write_text, writing
 from jdarknet.network.cfg import cfg_text
 from jdarknet.network.graph import Network
+from jdarknet.ops.target import default_device
 
-_PACKAGES = ("jdarknet", "jax", "jaxlib", "optax", "grain", "numpy")
+_PACKAGES = ("jdarknet", "jax", "jaxlib", "optax", "pillow", "numpy")
 
 
 @contextlib.contextmanager
@@ -95,7 +95,7 @@ class Backup(NamedTuple):
         versions = {"python": platform.python_version()} | {
             name: importlib.metadata.version(name) for name in _PACKAGES
         }
-        device = jax.local_devices()[0].device_kind
+        device = default_device().device_kind
         description = {"dialect": net.dialect, "seed": seed, "device": device, "versions": versions}
         write_text(self.record / "run.json", json.dumps(description, indent=1) + "\n")
         kept = [row for row in read_metrics(self.metrics) if row["iteration"] <= done] if resumed else []

@@ -14,6 +14,7 @@ from jdarknet.formats.files import PathLike
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, images_seen, init, with_images_seen
 from jdarknet.network.weights import load_backbone, read_weights
+from jdarknet.ops.target import default_device
 from jdarknet.training import checkpoint
 from jdarknet.training.record import Backup
 from jdarknet.training.step import Run, placed, start_training
@@ -43,7 +44,7 @@ class Start(NamedTuple):
 
 
 def describe(devices: list[jax.Device] | None) -> str:
-    devices = devices or jax.local_devices()[:1]
+    devices = devices or [default_device()]
     kind = "CPU" if devices[0].platform == "cpu" else devices[0].device_kind
     return kind if len(devices) == 1 else f"{len(devices)} × {kind}"
 

@@ -13,13 +13,13 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jdarknet.formats.errors import DarknetError
-from jdarknet.network import functions, meshes
+from jdarknet.network import meshes
 from jdarknet.network.functions import LossFunction
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State, iterations_done
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Array, Examples, Key, Scalar
-from jdarknet.ops.fusion import fused
+from jdarknet.training.gradient import gradient
 from jdarknet.training.masks import first_moves
 from jdarknet.training.optimizer import optimizer
 from jdarknet.training.schedule import schedule
@@ -87,7 +87,7 @@ def start_training(
             works = -(-settings.mini_batch // len(devices)) * len(devices) * settings.subdivisions
             message = f"batch/subdivisions = {settings.mini_batch} does not divide among {len(devices)} devices"
             raise settings.fault(f"{message}; batch={works} would", "batch")
-        mesh = Mesh(devices, "batch")
+        mesh = Mesh(devices, sharing.AXIS)
 
     def start(params: Params, state: State) -> Run:
         done = iterations_done(state["seen"], settings.images_per_iteration)
@@ -122,6 +122,7 @@ def train_step(
         truth: as for `loss`. With a loss of your own it may be any pytree of arrays with the batch's leading axes.
         key: for this iteration's dropout.
         loss: a function with the arguments and results of `jd.loss`, in its place. Each new function compiles anew.
+            With several devices, each calls it on its own images, and the results are averaged.
 
     Returns:
         The new run, and metrics: "loss"; "rate", unless the run has its own `tx`; and for a binary network
@@ -137,7 +138,7 @@ def train_step(
         x = np.asarray(x, np.float32)
     if isinstance(truth, list) and loss is None:
         truth = np.asarray(truth, np.float32)
-    return _step(net, run, x, truth, key, loss)
+    return _consuming_step(net, run, x, truth, key, loss)
 
 
 def step_memory(
@@ -147,58 +148,9 @@ def step_memory(
     known = _memories.setdefault(net, {})
     program = tuple(map(np.shape, jax.tree.leaves((x, truth)))), run.tx, run.mesh, loss
     if program not in known:
-        analysis = _step.lower(net, run, x, truth, key, loss).compile().memory_analysis()
+        analysis = _consuming_step.lower(net, run, x, truth, key, loss).compile().memory_analysis()
         known[program] = (analysis.temp_size_in_bytes, analysis.argument_size_in_bytes) if analysis else (0, 0)
     return known[program]
-
-
-def _subdivided(net: Network, mesh: Mesh | None, array: Array) -> Array:
-    axis, count = int(net.is_recurrent), min(net.settings.subdivisions, net.settings.batch)
-    size, rest = divmod(array.shape[axis], count)
-    if rest:
-        raise DarknetError(f"a batch of {array.shape[axis]} does not divide into subdivisions={count}")
-    array = jnp.moveaxis(array.reshape(*array.shape[:axis], count, size, *array.shape[axis + 1 :]), axis, 0)
-    if mesh is None:
-        return array
-    return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*[None] * (axis + 1), "batch")))
-
-
-def _value_and_state(result: Any, state: State) -> tuple[Scalar, State]:
-    is_pair = isinstance(result, tuple | list) and len(result) == 2
-    if not (is_pair and isinstance(result[1], dict) and result[1].keys() == state.keys()):
-        raise TypeError("`loss` must return the loss and the network's new state, as `jd.loss` does")
-    return result
-
-
-def _gradient(
-    net: Network, run: Run, x: Array, truth: Any, key: Key | None, loss: LossFunction | None
-) -> tuple[Scalar, Params, State]:
-    xs, truths = jax.tree.map(lambda array: _subdivided(net, run.mesh, array), (x, truth))
-    count, axes = len(jax.tree.leaves(xs)[0]), meshes.batch_axes(x, run.params)
-    key = meshes.key_of_device(key, x)
-    keys = None if key is None else jax.random.split(key, count)
-
-    def mean_loss(params: Params, state: State, inputs: tuple) -> tuple[Scalar, State]:
-        value, state = _value_and_state((loss or functions.loss)(net, params, state, *inputs), state)
-        return jax.lax.pmean(value, axes) if axes else value, state
-
-    differentiated = jax.value_and_grad(mean_loss, has_aux=True)
-    if loss is not None:  # Darknet's fuses itself
-        differentiated = fused(differentiated)
-
-    def accumulate(carry: tuple, inputs: tuple) -> tuple[tuple, Scalar]:
-        state, total = carry
-        (value, state), grads = differentiated(run.params, state, inputs)
-        return (state, optax.tree.add_scale(total, 1 / count, grads)), value
-
-    if count == 1:
-        only = jax.tree.map(lambda array: array[0], (xs, truths, keys))
-        (value, state), grads = differentiated(run.params, run.state, only)
-        return value, grads, state
-    (state, grads), values = jax.lax.scan(
-        accumulate, (run.state, optax.tree.zeros_like(run.params)), (xs, truths, keys)
-    )
-    return values.mean(), grads, state
 
 
 def _held_if_frozen(iteration: Array, first: float, before: Array, after: Array) -> Array:
@@ -228,7 +180,7 @@ def _iterate(
 ) -> tuple[Run, dict[str, Scalar]]:
     if net.settings.distill and loss is None:
         raise net.settings.fault("distill needs a teacher: give `loss=jd.distillation(...)`", "distill")
-    value, grads, state = _gradient(net, run, x, truth, key, loss)
+    value, grads, state = gradient(net, loss, run.mesh, run.params, run.state, (x, truth), key)
     with jax.numpy_dtype_promotion("standard"):  # optax's Adam raises a float to an integer power
         tx = optax.with_extra_args_support(run.tx or optimizer(net))
         updates, opt_state = tx.update(grads, run.opt_state, run.params, value=value)
@@ -248,7 +200,6 @@ def _iterate(
     return new, metrics
 
 
-@functools.partial(jax.jit, static_argnums=5, donate_argnums=1)
 def _step(
     net: Network, run: Run, x: Array, truth: Any, key: Key | None, loss: LossFunction | None
 ) -> tuple[Run, dict[str, Scalar]]:
@@ -257,3 +208,7 @@ def _step(
         shardings = meshes.shardings_of(mesh, run), meshes.replicated(mesh)
         return meshes.with_automatic_axes(iterate, shardings, run, x, truth, key)
     return iterate(run, x, truth, key)
+
+
+_consuming_step = jax.jit(_step, static_argnums=5, donate_argnums=1)
+sparing_step = jax.jit(_step, static_argnums=5)  # it leaves the run whole, and so holds two

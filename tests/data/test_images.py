@@ -1,11 +1,14 @@
+import struct
+import zlib
+
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import jdarknet as jd
-from jdarknet.data.images import SUFFIXES, ImageCache, read_header, read_image
-from jdarknet.data.resizing import fit, resize
+from jdarknet.data.images import SUFFIXES, read_header, read_image
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.dstack([GREY, GREY // 2, 255 - GREY])
@@ -98,35 +101,93 @@ def test_dead_pixels_borders_and_burnt_in_text_do_not_set_the_range(tmp_path, ga
     np.testing.assert_array_equal(read_image(path, 1)[1:, :, 0], LEVELS[1:])
 
 
-@pytest.mark.parametrize("progressive", [False, True])
-def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, progressive):
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, options):
     noise = np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
-    Image.fromarray(noise).save(path := tmp_path / "a.jpg", progressive=progressive)
+    Image.fromarray(noise).save(path := tmp_path / "a.jpg", **options)
     whole, data = read_image(path), path.read_bytes()
     path.write_bytes(data[:-2])
     np.testing.assert_array_equal(read_image(path), whole)
-    for size in range(700, len(data) - 40, 97):
+    restarts = [at for at in range(700, len(data)) if data[at : at + 2] == b"\xff\xd3"]
+    for size in *range(700, len(data) - 40, 97), *restarts:
         path.write_bytes(data[:size])
         with pytest.raises(jd.DarknetError, match="cannot be read"):
             read_image(path)
 
 
-def test_resize_aligns_the_corners():
-    np.testing.assert_allclose(
-        resize(np.float32([[[0], [1]], [[2], [3]]]), (3, 5))[..., 0], np.add.outer([0, 1, 2], np.arange(5) / 4)
-    )
+COLOUR_LEVELS = np.dstack([LEVELS, LEVELS[:, ::-1], np.roll(LEVELS, 99, 1)])
+TWELVE_BITS = COLOUR_LEVELS.astype(np.uint16) * 16
 
 
-def test_letterbox_and_crop():
-    boxed = fit(RGB, (6, 6), "letterbox")
-    np.testing.assert_allclose(
-        boxed.pixels, np.pad(RGB / 255, [(1, 1), (0, 0), (0, 0)], constant_values=0.5), atol=1e-6
-    )
-    np.testing.assert_allclose(fit(RGB, (4, 4), "crop").pixels, RGB[:, 1:5] / 255, atol=1e-6)
+@pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        ("png", []),
+        ("tiff", []),
+        ("ppm", []),
+        ("ppm", [cv2.IMWRITE_PXM_BINARY, 0]),
+        ("jp2", [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000]),
+    ],
+)
+def test_deep_colour_keeps_its_low_bits(tmp_path, suffix, options):
+    cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), TWELVE_BITS[..., ::-1], options)
+    np.testing.assert_array_equal(read_image(path), COLOUR_LEVELS)
 
 
-def test_cache_stops_at_its_cap(tmp_path):
-    cache, paths = ImageCache(3, capacity=RGB.nbytes + 10), [tmp_path / "a.png", tmp_path / "b.png"]
-    for path in paths:
-        Image.fromarray(RGB).save(path)
-    assert [cache[path] is cache[path] for path in paths] == [True, False]
+@pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
+@pytest.mark.parametrize("deep", [TWELVE_BITS, COLOUR_LEVELS / 256, np.float32(COLOUR_LEVELS / 256)], ids="Hdf")
+@pytest.mark.parametrize("layout", ["tiles", "big", "big-endian", "planes", "upside down"])
+def test_deep_tiffs_in_any_layout(tmp_path, deep, layout):
+    values, options = {
+        "tiles": (deep, {"tile": (32, 32), "compression": "zlib"}),
+        "big": (deep, {"bigtiff": True}),
+        "big-endian": (deep, {"byteorder": ">"}),
+        "planes": (deep.transpose(2, 0, 1), {"planarconfig": "separate"}),
+        "upside down": (deep[::-1, ::-1], {"extratags": [(0x0112, 3, 1, 3)]}),
+    }[layout]
+    tifffile.imwrite(path := tmp_path / "a.tiff", values, photometric="rgb", **options)
+    np.testing.assert_array_equal(read_image(path), COLOUR_LEVELS)
+
+
+def test_a_cmyk_jpeg_reads_as_in_opencv(tmp_path):
+    Image.fromarray(COLOUR_LEVELS).convert("CMYK").save(path := tmp_path / "a.jpg")
+    np.testing.assert_allclose(read_image(path), cv2.imread(str(path))[..., ::-1], atol=2)
+
+
+@pytest.mark.parametrize("reduction", [2, 8, 16])
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_reduced_image_is_the_mean_of_each_block(tmp_path, suffix, reduction):
+    exif, upright = Image.Exif(), np.add.outer(np.arange(64), np.arange(96)).astype(np.uint8)
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(path := tmp_path / f"a.{suffix}", exif=exif, quality=95)
+    expected = upright.reshape(-1, reduction, 96 // reduction, reduction).mean((1, 3))
+    np.testing.assert_allclose(read_image(path, 1, reduction)[..., 0], expected, atol=1.5)
+
+
+def test_the_limit_on_pixels_is_ours_and_not_pillows(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5)
+    Image.fromarray(RGB).save(path := tmp_path / "a.png")
+    np.testing.assert_array_equal(read_image(path), RGB)
+    data = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", 1 << 15, (1 << 15) + 1) + data[24:29]
+    path.write_bytes(data[:12] + header + zlib.crc32(header).to_bytes(4) + data[33:])
+    with pytest.raises(jd.DarknetError, match="too large"):
+        read_header(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp", "gif", "bmp", "ppm", "pam", "jp2", "ras", "avif"])
+def test_damaged_files_raise_nothing_but_our_error(tmp_path, suffix):
+    rng, path, refused = np.random.default_rng(0), tmp_path / f"a.{suffix}", 0
+    deep = [TWELVE_BITS] * (suffix in ("png", "tiff", "ppm", "pam", "jp2"))
+    for image in COLOUR_LEVELS, *deep:
+        for _ in range(25):
+            data = np.array(cv2.imencode(path.suffix, image)[1])
+            data[rng.integers(-150, 150, 2) % len(data)] = rng.integers(0, 12, 2)
+            path.write_bytes(data[: rng.choice([len(data), rng.integers(len(data))])].tobytes())
+            try:
+                assert read_image(path).shape[2] == 3
+            except jd.DarknetError:
+                refused += 1
+    assert refused

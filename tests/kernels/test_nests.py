@@ -14,6 +14,7 @@ from jdarknet.kernels.bridge.threads import Team
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import written
 from jdarknet.ops.binary import sign_conv
+from jdarknet.ops.painting import SLACK, Tiles, paint
 from jdarknet.ops.windows import Window
 from tests.guarded import check, host_with, rewritten
 
@@ -217,6 +218,31 @@ def random_bits(rng, lanes):
     return lambda key: jax.random.bits(key, shape) >> 8, [np.uint32([rng.getrandbits(32), rng.getrandbits(32)])]
 
 
+def painting(rng, lanes, dtype=np.float32):
+    """Tiles that overlap, leave gaps and reach past the edges, of turned sources that end with the array."""
+    channels, size, count = rng.randint(1, 4), (rng.randint(1, 9), rng.choice([1, 7, 16, 37])), rng.randint(1, 4)
+    draws = np.random.default_rng(rng.getrandbits(32))
+    extent = draws.integers(1, 12, (2, count, 2))
+    ends = extent.prod(2).cumsum().reshape(2, count)
+    pixels = draws.integers(0, 256, (ends.max() + SLACK, channels), np.uint8)
+    parts = np.dstack([draws.integers(-3, 4, (2, count, 2)), draws.integers(0, 45, (2, count, 2))])
+    to_source = draws.integers(-8, 9, (2, count, 2, 3)) / np.array([16, 16, 1])  # exact, so edges fall alike
+    tiles = Tiles(
+        ends - extent.prod(2), extent, parts, to_source, *(draws.random((2, count, n)) for n in (channels, 1))
+    )
+
+    def finish(colours, terms):
+        return [colour * terms[0] for colour in colours[::-1]]
+
+    return lambda pixels, *tables: paint(pixels, tables, size, finish, dtype), [pixels, *tiles.tables()]
+
+
+def painting_bytes(rng, lanes):
+    function, (pixels, places, floats) = painting(rng, lanes, np.uint8)
+    floats[..., -1] = 2
+    return function, [pixels, places, floats]
+
+
 # With a kind of kernel that each is there to exercise.
 DRAWS = {
     direct: "DirectGradient",
@@ -238,6 +264,8 @@ DRAWS = {
     shortcut: "Sweep",
     sums: "Sweep",
     random_bits: "Threefry",
+    painting: "Painting",
+    painting_bytes: "Painting",
 }
 each_draw = pytest.mark.parametrize("draw", DRAWS, ids=lambda draw: draw.__name__)
 
@@ -250,6 +278,16 @@ def test_kernels_match_the_plain_operations(draw, lanes, seed):
     function, arguments = draw(rng, lanes)
     tolerance = 0 if draw in (bits, random_bits) else 2e-5
     assert DRAWS[draw] in check(function, arguments, host_with(lanes, rng.choice([1 << 12, 1 << 15])), tolerance)
+
+
+def test_painting_stays_in_its_arrays_whatever_the_tiles_say():
+    function, (pixels, places, floats) = painting(random.Random(0), 8)
+    wild = np.random.default_rng(0).integers(-(1 << 31), 1 << 31, places.shape, np.int32)
+    wild[..., 3:] = -9, -9, 1 << 30, 1 << 30
+    for position in np.nan, np.inf, -1e30, 1e9:
+        floats[..., :6] = position
+        (y,), _ = rewritten(function, [pixels, wild, floats], host_with(8))
+        assert np.isfinite(y).all()
 
 
 def test_the_output_of_batch_norm_is_not_stored_for_kernels():

@@ -18,7 +18,7 @@ import optax
 import pytest
 
 import jdarknet as jd
-from jdarknet.data import images
+from jdarknet.data import images, store
 from jdarknet.training import checkpoint, memory
 from jdarknet.training.record import read_metrics
 
@@ -156,12 +156,12 @@ def test_a_full_disk_gives_one_message_and_spoils_no_cache(project):
 def test_a_vanished_image_is_named(jdarknet, monkeypatch):
     read, calls = images.read_image, iter(range(10_000))
 
-    def vanishing(source, channels):
+    def vanishing(source, *options):
         if next(calls) == 60:
             Path("colours/red/3.png").unlink()
-        return read(source, channels)
+        return read(source, *options)
 
-    monkeypatch.setattr(images, "read_image", vanishing)
+    monkeypatch.setattr(store, "read_image", vanishing)
     output = jdarknet(f"{TRAIN} -cache_mb 0", status=1)
     assert "red/3.png: No such file" in output
     assert "are kept in backup/cls_last.weights" in output

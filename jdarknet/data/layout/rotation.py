@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jdarknet.data.images import Header
+from jdarknet.data.decoding import Header
 from jdarknet.formats.errors import DarknetError, warn_of
 from jdarknet.formats.labels import Labels
 

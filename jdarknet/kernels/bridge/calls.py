@@ -121,7 +121,7 @@ def handler(program: Program, operands: int, results: Sequence[jax.ShapeDtypeStr
                 arrays.byte(8 * index).store(_field(place.load_pointer(), "XLA_FFI_Buffer.data"))
             pages.release_after_compiling()
             for index, result in enumerate(results, operands):
-                pages.ask_for_huge_pages(arrays.byte(8 * index).load_pointer(), 4 * result.size)
+                pages.ask_for_huge_pages(arrays.byte(8 * index).load_pointer(), result.size * result.dtype.itemsize)
             for number, stage in enumerate(program.stages):
                 backwards, size = integer(int(stage.backwards)), integer(scratch_size)
                 job = Job(symbol(f"NAME{number}"), arrays, backwards, symbol(scratch), size)

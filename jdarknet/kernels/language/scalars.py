@@ -175,8 +175,11 @@ class Pointer(Value):
     def byte(self, offset: Index) -> "Pointer":
         return Pointer.of("ptr", f"getelementptr i8, {self}, {integer(offset)}")
 
-    def load_int(self) -> Int:
-        return Int.of("i64", f"load i64, {self}")
+    def load_int(self, alignment: int = 8) -> Int:
+        return Int.of("i64", f"load i64, {self}, align {alignment}")
+
+    def load_word(self) -> Int:
+        return Int.of("i64", f"sext {Value.of('i32', f'load i32, {self}')} to i64")
 
     def load_pointer(self) -> "Pointer":
         return Pointer.of("ptr", f"load ptr, {self}")

@@ -118,6 +118,9 @@ class Words(_Bits):
     def __sub__(self, other: Self | int) -> Self:
         return self._with("sub", other)
 
+    def __mul__(self, other: Self | int) -> Self:
+        return self._with("mul", other)
+
     def __lshift__(self, bits: int) -> Self:
         return self._with("shl", bits)
 
@@ -126,6 +129,11 @@ class Words(_Bits):
 
     def equals(self, other: Self | int) -> Mask:
         return Mask.of(Mask.type_of(self.lanes), f"icmp eq {self}, {self.lift(other).name}")
+
+    def store_bytes(self, destination: Pointer, count: int) -> None:
+        """Writes the low byte of each of the first `count` lanes."""
+        narrow = Value.of(f"<{count} x i8>", f"trunc {self.shuffled(range(count))} to <{count} x i8>")
+        do(f"store {narrow}, {destination}, align 1")
 
     def popcount(self) -> Self:
         return self.intrinsic("ctpop")
@@ -181,6 +189,10 @@ class Floats(_Vector):
     def is_nan(self) -> Mask:
         return self.compared("uno", self)
 
+    def to_words(self) -> Words:
+        """Rounded towards 0."""
+        return Words.of(Words.type_of(self.lanes), f"fptosi {self} to {Words.type_of(self.lanes)}")
+
     def as_words(self) -> Words:
         """The same bits."""
         return Words.of(Words.type_of(self.lanes), f"bitcast {self} to {Words.type_of(self.lanes)}")
@@ -193,6 +205,13 @@ def transposed(rows: Sequence[Floats]) -> Sequence[Floats]:
     for _ in range(half.bit_length()):
         rows = [rows[i].shuffled(order, rows[half + i]) for i in range(half) for order in orders]
     return rows
+
+
+def interleaved(planes: Sequence[Floats]) -> Floats:
+    """One long vector: the first lane of each of up to four planes, then the second of each, and so on."""
+    lanes, (a, b, c, d) = planes[0].lanes, (planes[plane % len(planes)] for plane in range(4))
+    order = [plane * lanes + lane for lane in range(lanes) for plane in range(len(planes))]
+    return a.shuffled(range(2 * lanes), b).shuffled(order, c.shuffled(range(2 * lanes), d))
 
 
 def fill(destination: Pointer, words: Index, value: float, lanes: int) -> None:

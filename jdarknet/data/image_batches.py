@@ -1,0 +1,102 @@
+"""Augmented batches of images. The host chooses and decodes them, and the device that trains does the rest."""
+
+from collections.abc import Generator, Sequence
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+from jdarknet.augment.mixing import Mix
+from jdarknet.augment.recipes import Choice, augmented, cropping, mixes
+from jdarknet.augment.sources import Size
+from jdarknet.data.classification_set import ClassificationSet
+from jdarknet.data.detection_set import Sample
+from jdarknet.data.input_sizes import size_at, training_sizes
+from jdarknet.data.sampling import Batch, Share, generator, joined, loader_threads, shares, shuffled
+from jdarknet.data.store import Images, Store
+from jdarknet.network.graph import Network
+
+
+class ImageBatches:
+    def __init__(self, net: Network, images: Images, seed: int, cache_bytes: int | None) -> None:
+        self._net, self._images, self._seed, self._cache_bytes = net, images, seed, cache_bytes
+        self._order, self._mixes = shuffled(len(images.sources), seed), mixes(net.settings)
+        self._tiles = max((mix.images for mix in self._mixes), default=1)
+
+    def size(self, iteration: int) -> Size:
+        return self._net.settings.height, self._net.settings.width
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def __call__(self, iterations: range, sharding: NamedSharding | None = None) -> Generator[Batch, None, None]:
+        own = shares(sharding, self._net.settings.whole_batch)
+        threads = max(loader_threads() // len(own), 1)
+        for parts in zip(*(self._on_device(share, iterations, threads) for share in own)):
+            yield joined(sharding, parts)
+
+    def _on_device(self, share: Share, iterations: range, threads: int) -> Generator[Batch, None, None]:
+        settings = self._net.settings
+        count = len(range(settings.whole_batch)[share.rows]) * settings.time_steps * self._tiles
+        store = Store(self._images, count, share.device, self._cache_bytes)
+        chosen = (self.choose(iteration, share.rows) for iteration in iterations)
+        for iteration, (sources, choice) in zip(iterations, store.stream(chosen, threads)):
+            key = np.array([self._seed, ~iteration]).astype(np.uint32)  # the step's own is [seed, iteration]
+            with jax.default_device(share.device):
+                batch = augmented(self._net, self.size(iteration), key, sources, choice)
+            yield batch
+
+    def choose(self, iteration: int, rows: slice) -> tuple[np.ndarray, Choice]:
+        """The sources of each image, as [images, tiles], and all else about it.
+
+        A contrastive pair shows the same images twice. The frames of a tracked clip share all their random choices.
+        """
+        settings, count, rng = self._net.settings, len(self._images.sources), generator(self._seed, "batch", iteration)
+        pairs, twins = np.divmod(np.arange(settings.whole_batch), 1 + settings.contrastive)
+        steps, width = np.arange(settings.time_steps)[:, None], pairs[-1] + 1
+        draws = width if settings.track else width * settings.time_steps
+        own = pairs + 0 * steps if settings.track else pairs * settings.time_steps + steps  # each image's draw
+
+        mix = rng.choice(self._mixes or [Mix.NONE], draws) * rng.integers(2, size=draws)
+        first = self._order((iteration - 1) * draws + np.arange(draws))[:, None]
+        is_shown = np.arange(self._tiles) < np.array([each.images for each in Mix])[mix, None]
+        indices = np.where(is_shown, np.hstack([first, rng.integers(count, size=(draws, self._tiles - 1))]), first)
+        later = steps * rng.integers(1, settings.augment_speed + 1, draws)[own] * settings.track
+        indices = (indices[own] + later[..., None]) % count
+
+        differs = np.array([settings.contrastive_jit_flip, settings.contrastive_color])
+        leaders = own[..., None] * (1 + settings.contrastive) + twins[:, None] * differs
+        indices, mix, leaders = (each[:, rows].reshape(-1, *each.shape[2:]) for each in (indices, mix[own], leaders))
+        return indices, Choice(mix.astype(np.int32), self.labels(indices), leaders.astype(np.int32))
+
+
+class DetectorBatches(ImageBatches):
+    """Truths have room for the most boxes that the data and its mixing can give, so none is ever dropped."""
+
+    def __init__(self, net: Network, samples: Sequence[Sample], seed: int, cache_bytes: int | None = None) -> None:
+        head, longest = net.detection_heads[-1], max(map(max, training_sizes(net)))
+        closest = longest * max(head.resize, 1) / max(1 - head.jitter, 0.1)  # few views come closer
+        images = Images.of([sample.path for sample in samples], net.settings.channels, closest)
+        super().__init__(net, images, seed, cache_bytes)
+        self._boxes = [sample.boxes for sample in samples]
+        self._most_boxes = max(*map(len, self._boxes), 1)
+
+    def size(self, iteration: int) -> Size:
+        return size_at(self._net, self._seed, iteration)
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        labels = np.zeros((indices.size, self._most_boxes, 5), np.float32)
+        for rows, index in zip(labels, indices.ravel().tolist()):
+            rows[: len(self._boxes[index])] = self._boxes[index]
+        return labels.reshape(*indices.shape, -1, 5)
+
+
+class ClassifierBatches(ImageBatches):
+    def __init__(self, net: Network, data: ClassificationSet, seed: int, cache_bytes: int | None = None) -> None:
+        crop = cropping(net.settings)
+        closest = max(crop.short_sides) * max(crop.aspect, 1 / crop.aspect) ** 2
+        super().__init__(net, Images.of(data.images, net.settings.channels, closest), seed, cache_bytes)
+        self._classes = data.classes.astype(np.int32)
+
+    def labels(self, indices: np.ndarray) -> np.ndarray:
+        return self._classes[indices]
