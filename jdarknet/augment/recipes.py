@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ from jdarknet.ops.arrays import AnyArray, Array, Key, numpy_promotion
 from jdarknet.ops.fusion import fused
 from jdarknet.ops.painting import Tiles, paint
 
-_Bits: TypeAlias = UInt32[AnyArray, " 2"]  # of a Threefry key, as the host can make them
+type _Bits = UInt32[AnyArray, " 2"]  # of a Threefry key, as the host can make them
 _BACKGROUND_BLUR, _CLASSIFIER_BLUR = 17, 15  # the kernels for blur=1
 
 
@@ -49,7 +49,7 @@ class _Draws(NamedTuple):
     noise: Array
 
     @classmethod
-    def of(cls, key: Key, images: int, choice: Choice) -> "_Draws":
+    def of(cls, key: Key, images: int, choice: Choice) -> _Draws:
         shape = images, 2, choice.labels.shape[1] + 1, max(JITTER_DRAWS + 2, CROP_DRAWS, COLOUR_DRAWS, PART_DRAWS)
         draws = fused(lambda key: jax.random.uniform(key, shape, jnp.float32))(key)
         geometry, colours = (draws[choice.leaders[:, use], use] for use in range(2))

@@ -1,7 +1,7 @@
 """Decoded images of any sizes in one array, and what the functions on them share."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +10,10 @@ from jaxtyping import Float, Int, Real, UInt8
 from jdarknet.ops.arrays import AnyArray, Array, require_shape
 from jdarknet.ops.painting import SLACK, Finish, Tiles, paint
 
-Picture: TypeAlias = UInt8[AnyArray, "height width channels"]
-Labels: TypeAlias = Float[AnyArray, "boxes 5"]  # rows of (class, cx, cy, w, h) in shares of the image, or of zeros
-Size: TypeAlias = tuple[int, int]  # height and width
-Frame: TypeAlias = Int[AnyArray, " 2"]  # an output's width and height. As data, they need no new compilation
+type Picture = UInt8[AnyArray, "height width channels"]
+type Labels = Float[AnyArray, "boxes 5"]  # rows of (class, cx, cy, w, h) in shares of the image, or of zeros
+type Size = tuple[int, int]  # height and width
+type Frame = Int[AnyArray, " 2"]  # an output's width and height. As data, they need no new compilation
 
 _MEAN_SIDE = 16  # of the grid whose colours stand for an image's mean
 
@@ -24,7 +24,7 @@ class Sources(NamedTuple):
     extent: Int[AnyArray, "tiles 2"]  # width and height
 
     @classmethod
-    def of(cls, images: Sequence[AnyArray]) -> "Sources":
+    def of(cls, images: Sequence[AnyArray]) -> Sources:
         rows = [jnp.reshape(image, (-1, image.shape[2])) for image in images]
         starts = np.cumsum([0, *map(len, rows[:-1])], dtype=np.int32)
         pixels = jnp.pad(jnp.concatenate(rows), [(0, SLACK), (0, 0)])

@@ -33,22 +33,22 @@ class View(NamedTuple):
     is_mirrored: Bool[Array, ""]
 
     @classmethod
-    def plain(cls) -> "View":
+    def plain(cls) -> View:
         return cls(jnp.zeros((2, 2), jnp.float32), jnp.array(False))
 
     @property
     def span(self) -> Array:
         return 1 - self.margins.sum(1)
 
-    def flipped(self, flips: Array) -> "View":
+    def flipped(self, flips: Array) -> View:
         across = jnp.where(flips, self.margins[0, ::-1], self.margins[0])
         return View(jnp.stack([across, self.margins[1]]), self.is_mirrored ^ flips)
 
-    def letterboxed(self, extent: AnyArray, frame: Frame) -> "View":
+    def letterboxed(self, extent: AnyArray, frame: Frame) -> View:
         scales = extent / frame
         return self._replace(margins=self.margins - (scales.max() / scales - 1)[:, None] / 2)
 
-    def moved(self, shift: Array) -> "View":
+    def moved(self, shift: Array) -> View:
         """Looks further right and down, by shares of the view."""
         return self._replace(margins=self.margins + (shift * self.span)[:, None] * np.array([1, -1], np.float32))
 

@@ -123,7 +123,7 @@ class _Watch:
                 host = running.pop(link)
                 try:
                     message = link.recv_bytes()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     message = f"host {host} has died; the last checkpoint is whole".encode()
                 if message != _FINISHED:
                     self.stop_all(message.decode())
@@ -156,7 +156,7 @@ def _watched(coordinator: str) -> Iterator[None]:
         watch.stop_all(f"{me}: {in_flags(error)}")
     except KeyboardInterrupt:
         watch.stop_all(f"{me} was interrupted", 130)
-    except (jax.errors.JaxRuntimeError, ValueError):
+    except jax.errors.JaxRuntimeError, ValueError:
         watch.thread.join(_PARTING_SECONDS)  # if it comes of a lost host, the watch says so
         raise
     watch.tell(_FINISHED)

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from jdarknet.data.images import images_among
 from jdarknet.formats.errors import DarknetError
@@ -15,8 +15,6 @@ from jdarknet.network.graph import Network
 from jdarknet.network.loading import load_on_host
 from jdarknet.network.variables import Params, State
 from jdarknet.tasks.pipeline import Pipeline
-
-Result = TypeVar("Result")
 
 
 def load_model(arguments: argparse.Namespace) -> tuple[Network, Params, State]:
@@ -64,7 +62,7 @@ def named_images(image: str | None, folder: Path) -> Iterable[Named]:
     return [Named(str(path), path) for path in paths]
 
 
-def process(
+def process[Result](
     pipeline: Pipeline[Result], images: Iterable[Named], failures: list[str]
 ) -> Iterator[tuple[Named, Result, str]]:
     """Runs the images, and gives each with its result and Darknet's timing line.

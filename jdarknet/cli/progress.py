@@ -5,11 +5,9 @@ import contextlib
 import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from jdarknet.network.graph import Network
-
-T = TypeVar("T")
 
 
 def _bar() -> Any:
@@ -21,7 +19,7 @@ def _bar() -> Any:
     )
 
 
-def tracked(items: Iterable[T], total: int) -> Iterator[T]:
+def tracked[T](items: Iterable[T], total: int) -> Iterator[T]:
     if not sys.stdout.isatty():
         yield from items
         return

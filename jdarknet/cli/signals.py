@@ -7,11 +7,8 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from jdarknet.formats.errors import warn
-
-T = TypeVar("T")
 
 
 class Stopped(BaseException):
@@ -25,7 +22,7 @@ class Stopped(BaseException):
 def never_swallowed() -> Iterator[None]:
     """Python drops a Ctrl-C that lands in JAX's callback for the garbage collector, so it is sent again."""
 
-    def hook(event: "sys.UnraisableHookArgs") -> None:
+    def hook(event: sys.UnraisableHookArgs) -> None:
         if event.exc_type is KeyboardInterrupt:
             threading.Timer(0.05, _thread.interrupt_main).start()
         elif event.exc_type is not Stopped:  # its signal is noted already
@@ -70,7 +67,7 @@ class Signals(contextlib.ExitStack):
                 raise
             self.number = self.number or getattr(signal, "SIGPIPE", signal.SIGTERM)
 
-    def until_stopped(self, items: Iterable[T]) -> Iterator[T]:
+    def until_stopped[T](self, items: Iterable[T]) -> Iterator[T]:
         """Arms itself, and ends at a signal, even while an item is awaited. Raises `Stopped` if that is the first."""
         self.arm()
         iterator, is_first = iter(items), True

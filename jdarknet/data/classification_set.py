@@ -34,7 +34,7 @@ class ClassificationSet(NamedTuple):
     def files(self) -> list[Path]:
         return [image for image in self.images if isinstance(image, Path)]
 
-    def take(self, indices: np.ndarray) -> "ClassificationSet":
+    def take(self, indices: np.ndarray) -> ClassificationSet:
         images = [self.images[index] for index in indices]
         return ClassificationSet(images, self.classes[indices], zlib.crc32(indices.astype("<i8").data, self.checksum))
 

@@ -38,7 +38,7 @@ class DetectionSet(NamedTuple):
     def files(self) -> list[Path]:
         return [sample.path for sample in self.samples]
 
-    def take(self, indices: np.ndarray) -> "DetectionSet":
+    def take(self, indices: np.ndarray) -> DetectionSet:
         samples = [self.samples[index] for index in indices]
         return self._replace(samples=samples, checksum=zlib.crc32(indices.astype("<i8").data, self.checksum))
 

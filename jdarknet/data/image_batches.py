@@ -29,13 +29,13 @@ class ImageBatches:
     def labels(self, indices: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def __call__(self, iterations: range, sharding: NamedSharding | None = None) -> Generator[Batch, None, None]:
+    def __call__(self, iterations: range, sharding: NamedSharding | None = None) -> Generator[Batch]:
         own = shares(sharding, self._net.settings.whole_batch)
         threads = max(loader_threads() // len(own), 1)
         for parts in zip(*(self._on_device(share, iterations, threads) for share in own)):
             yield joined(sharding, parts)
 
-    def _on_device(self, share: Share, iterations: range, threads: int) -> Generator[Batch, None, None]:
+    def _on_device(self, share: Share, iterations: range, threads: int) -> Generator[Batch]:
         settings = self._net.settings
         count = len(range(settings.whole_batch)[share.rows]) * settings.time_steps * self._tiles
         store = Store(self._images, count, share.device, self._cache_bytes)

@@ -9,12 +9,9 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import TypeVar
 
 from jdarknet.kernels.host import cores
 
-T = TypeVar("T")
-U = TypeVar("U")
 _NICENESS = 5
 
 
@@ -27,17 +24,17 @@ def _give_way() -> None:
         os.nice(_NICENESS)
 
 
-def ordered_map(
+def ordered_map[T, U](
     function: Callable[[T], U],
     items: Iterable[T],
     threads: int | None = None,
     ahead: int | None = None,
     yielding: bool = False,
-) -> Generator[U, None, None]:
+) -> Generator[U]:
     """`map` on threads. A result is never held up by an item that is yet to arrive.
 
-    It takes at most `ahead` items beyond the one in the caller's hands; by default two for each thread. `yielding` threads
-    give way to others, as kernels slow down by more than the time that is taken from one of their threads.
+    It takes at most `ahead` items beyond the one in the caller's hands; by default two for each thread. `yielding`
+    threads give way to others, as kernels slow down by more than the time that is taken from one of their threads.
     """
     threads = threads or workers()
     pool = concurrent.futures.ThreadPoolExecutor(threads, initializer=_give_way if yielding else None)
@@ -67,7 +64,7 @@ def ordered_map(
             room.release()
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead[T](items: Iterator[T]) -> Iterator[T]:
     """Holds each item back until the next is made. If making one starts a device, it works while the last is used."""
     held: list[T] = []
     try:

@@ -33,5 +33,5 @@ def is_drawn(path: Path) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
             return SIGNATURE in (file.info.get("Software"), Image.Image.getexif(file).get(ExifTags.Base.Software))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
         return False

@@ -13,7 +13,7 @@ from jdarknet.ops.target import default_device, on_cpu
 
 Batch = tuple[Any, Any]  # x and truth
 # From the iterations, counted from 1, and from how devices divide a batch; with None, the default one has it all.
-Batches = Callable[[range, NamedSharding | None], Generator[Batch, None, None]]
+Batches = Callable[[range, NamedSharding | None], Generator[Batch]]
 
 
 def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
@@ -71,7 +71,7 @@ def joined(sharding: NamedSharding | None, parts: Sequence[Batch]) -> Batch:
 def from_host(function: Callable[[int], Any]) -> Batches:
     """Threads call the function for whole batches, and send them to the devices, while the step runs."""
 
-    def batches(iterations: range, sharding: NamedSharding | None) -> Generator[Batch, None, None]:
+    def batches(iterations: range, sharding: NamedSharding | None) -> Generator[Batch]:
         device = default_device()
 
         def placed(array: Any) -> jax.Array:

@@ -37,12 +37,12 @@ class Images(NamedTuple):
     extents: np.ndarray  # [N, 2] of width and height
 
     @classmethod
-    def of(cls, sources: Sequence[ImageLike], channels: int, short_side: float) -> "Images":
+    def of(cls, sources: Sequence[ImageLike], channels: int, short_side: float) -> Images:
         """A file is halved for as long as its shorter side stays at least `short_side`."""
         if isinstance(sources[0], np.ndarray):
-            extents = np.array([np.asarray(image).shape[1::-1] for image in sources])
+            extents = np.array([np.asarray(image).shape[1::-1] for image in sources], int)
             return cls(sources, channels, np.ones(len(sources), int), extents.astype(np.int32))
-        extents = np.array([read_header(Path(path)).size for path in sources])  # type: ignore[arg-type]
+        extents = np.array([read_header(Path(str(path))).size for path in sources], int)
         reductions = np.array([power_of_two(int(side / short_side)) for side in extents.min(1)])
         return cls(sources, channels, reductions, -(-extents // reductions[:, None]).astype(np.int32))
 
@@ -85,9 +85,7 @@ class Store:
         self._shape = self._capacity + passing + overhang, images.channels
         self._loads_a_batch = how_many(int(largest.sum()), _LOAD_PIXELS)
 
-    def stream(
-        self, batches: Iterable[tuple[np.ndarray, Any]], threads: int
-    ) -> Generator[tuple[Sources, Any], None, None]:
+    def stream(self, batches: Iterable[tuple[np.ndarray, Any]], threads: int) -> Generator[tuple[Sources, Any]]:
         """For each array of indices, where those images are until the next; with whatever came beside it."""
         with jax.default_device(self._device):
             pixels = jnp.zeros(self._shape, np.uint8)

@@ -41,7 +41,7 @@ def text_batches(net: Network, text: np.ndarray, seed: int) -> Batches:
         starts = generator(seed, "text", iteration).integers(len(text) - settings.time_steps, size=settings.whole_batch)
         return text[np.arange(settings.time_steps + 1)[:, None] + starts]
 
-    def batches(iterations: range, sharding: NamedSharding | None) -> Generator[Batch, None, None]:
+    def batches(iterations: range, sharding: NamedSharding | None) -> Generator[Batch]:
         with contextlib.closing(from_host(tokens_at)(iterations, sharding)) as stream:
             yield from (_encoded(tokens, settings.inputs) for tokens in stream)
 

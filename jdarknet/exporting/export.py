@@ -136,7 +136,8 @@ def export(
 
     def distance(expected: Sequence[Array], actual: Sequence[Array]) -> float:
         # Rounding before an xnor layer can flip a sign, and with it one image's outputs, in any two runtimes.
-        return float((np.median if binary else np.max)(_errors(expected, actual)))
+        errors = _errors(expected, actual)
+        return float(np.median(errors) if binary else errors.max())
 
     def written(
         params: Params, path: Path, then: Callable = lambda *ys: ys, more: Sequence[str] = ()

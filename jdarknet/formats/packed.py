@@ -42,6 +42,6 @@ def read_packed(path: PathLike) -> tuple[dict[str, Any], np.ndarray, np.ndarray]
             floats = np.frombuffer(arrays, "<f4", description["floats"])
             signs = np.unpackbits(np.frombuffer(arrays, np.uint8, offset=floats.nbytes))[: description["bits"]]
             return description, floats, signs.view(bool)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise DarknetError(f"{path}: this packed file has a malformed header") from None
     raise DarknetError(f"{path}: packed format {version} needs a newer jdarknet; this one reads {VERSION}")

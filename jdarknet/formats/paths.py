@@ -80,7 +80,7 @@ class Finder:
         try:
             for name in sorted(os.listdir(folder)):  # noqa: PTH208, a Path for each of a million names is slow
                 names[folded(name)].append(name)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
         return dict(names)
 

@@ -20,7 +20,7 @@ class Tree:
     path: Path = dataclasses.field(compare=False)
 
     @classmethod
-    def read(cls, path: Path) -> "Tree":
+    def read(cls, path: Path) -> Tree:
         parents: list[int] = []
         for number, line in read_lines(path, limits.NAMES_BYTES):
             node = re.fullmatch(r"\S+\s+(-1|[0-9]{1,9})", line)
@@ -59,7 +59,7 @@ class ClassMap:
     path: Path = dataclasses.field(compare=False)
 
     @classmethod
-    def read(cls, path: Path) -> "ClassMap":
+    def read(cls, path: Path) -> ClassMap:
         lines = read_lines(path, limits.NAMES_BYTES)
         for number, line in lines:
             if not re.fullmatch("[0-9]{1,9}", line):

@@ -45,7 +45,7 @@ class WeightsFile(NamedTuple):
     def floats(self) -> int:
         return (self.size - self.start) // 4
 
-    def as_from_32_bits(self) -> "WeightsFile | None":
+    def as_from_32_bits(self) -> WeightsFile | None:
         """pjreddie's 32-bit builds write 4 bytes of `seen` for 8, and the first float then makes it absurdly large."""
         return self._replace(seen=self.seen & 0xFFFFFFFF, start=self.start - 4) if self.seen >> 52 else None
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import jax
 
@@ -30,7 +30,6 @@ from jdarknet.kernels.nests.winograd import Winograd
 from jdarknet.kernels.nests.winograd_gradient import WinogradGradient
 
 Arrays = Sequence[jax.Array]
-L = TypeVar("L", bound=Link)
 
 _SHORT_ROW = 6
 _PACKING_CYCLES = 1.2  # for each word of weights, which goes out to memory
@@ -45,11 +44,11 @@ class Map(NamedTuple):
     operands: Arrays  # of the source
     after: Arrays = ()  # what its reader waits for. XLA starts a call as soon as it can, whatever memory that takes
 
-    def joined(self) -> "Map":
+    def joined(self) -> Map:
         return Map.whole(self.array)._replace(after=self.after)
 
     @classmethod
-    def whole(cls, array: jax.Array) -> "Map":
+    def whole(cls, array: jax.Array) -> Map:
         shape = array.shape if array.ndim == 4 else (1, 1, math.prod(array.shape[:-1]), array.shape[-1])
         return cls(array, Source.whole(shape), [array])
 
@@ -217,7 +216,7 @@ def _joins(chain: Sequence[Link], link: Link, batch: int) -> bool:
     return last.filters >= last.channels or link.filters <= link.channels
 
 
-def _in_long_rows(source: Source, links: Sequence[L]) -> tuple[Source, list[L]]:
+def _in_long_rows[L: Link](source: Source, links: Sequence[L]) -> tuple[Source, list[L]]:
     """Where no window looks at a neighbour, a batch is one tall image, whose rows may have any length."""
     if source.is_enlarged or not all(link.rows.is_pointwise and link.columns.is_pointwise for link in links):
         return source, list(links)

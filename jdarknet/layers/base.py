@@ -98,7 +98,7 @@ class Scope:
     dialect: Dialect
     binarizer: ops.Binarizer
     input_size: Shape
-    layers: tuple["Layer", ...]
+    layers: tuple[Layer, ...]
     time_steps: int
     seen: Scalar
     progress: Scalar
@@ -119,7 +119,7 @@ class Scope:
             raise TypeError(f"{name!r} cannot be assigned to: only slots with the role statistic or counter can")
         self.state[self.prefix + name] = value
 
-    def child(self, name: str) -> "Scope":
+    def child(self, name: str) -> Scope:
         return dataclasses.replace(self, prefix=f"{self.prefix}{name}.")
 
     def random_key(self) -> Key:

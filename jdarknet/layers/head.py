@@ -1,6 +1,6 @@
 """What the detection heads share."""
 
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ from jdarknet.ops.boxes import shape_iou
 from jdarknet.ops.derivatives import outside_gradient
 
 # Boxes as (cx, cy, w, h) relative to the input, and their scores.
-Decoded: TypeAlias = tuple[Float[Array, "batch slots 4"], Float[Array, "batch slots classes"]]
+type Decoded = tuple[Float[Array, "batch slots 4"], Float[Array, "batch slots classes"]]
 
 
 class Truths(NamedTuple):
@@ -27,7 +27,7 @@ class Truths(NamedTuple):
     boxes: Float[Array, "truths 4"]
     present: Bool[Array, " truths"]  # false for padding
 
-    def take(self, rows: Array) -> "Truths":
+    def take(self, rows: Array) -> Truths:
         return Truths(*(array[rows] for array in self))
 
     def cells(self, height: int, width: int) -> Array:
@@ -56,7 +56,7 @@ class Grid(NamedTuple):
     anchors: Float[AnyArray, "slots 2"]  # width and height, relative to the image
 
     @classmethod
-    def of(cls, size: Shape, anchors: np.ndarray) -> "Grid":
+    def of(cls, size: Shape, anchors: np.ndarray) -> Grid:
         rows, columns = np.indices(size, np.float32)
         cells = np.stack([columns.ravel(), rows.ravel()], axis=1)
         return cls(size, cells.repeat(len(anchors), 0), np.tile(anchors.astype(np.float32), (len(cells), 1)))
@@ -65,7 +65,7 @@ class Grid(NamedTuple):
     def extent(self) -> np.ndarray:
         return np.array(self.size[::-1], np.float32)
 
-    def take(self, slots: Array) -> "Grid":
+    def take(self, slots: Array) -> Grid:
         return Grid(self.size, *(jnp.take(array, slots, 0, mode="clip") for array in self[1:]))
 
     def boxes(self, offsets: Array, factors: Array) -> Array:

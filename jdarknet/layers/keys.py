@@ -19,7 +19,7 @@ from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.paths import locate
 from jdarknet.layers.dialect import Dialect
 
-SECTIONS: dict[str, type["Spec"]] = {}  # by each of their names. A class adds itself when it is defined
+SECTIONS: dict[str, type[Spec]] = {}  # by each of their names. A class adds itself when it is defined
 _PLAIN_TYPES = (bool, int, float, str)
 
 
@@ -75,7 +75,7 @@ class Declaration(NamedTuple):
     training: bool = False
 
     @classmethod
-    def of(cls, field: dataclasses.Field, kind: Any) -> "Declaration":
+    def of(cls, field: dataclasses.Field, kind: Any) -> Declaration:
         details = {name: value for name, value in field.metadata.items() if name in cls._fields}
         if typing.get_origin(kind) in (types.UnionType, typing.Union):  # with None
             kind = next(each for each in typing.get_args(kind) if each is not types.NoneType)

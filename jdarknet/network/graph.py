@@ -141,7 +141,7 @@ class Network:
     def training_faults(self) -> list[str]:
         return [str(fault) for spec in (self.settings, *self.layers) for fault in spec.training_faults()]
 
-    def with_settings(self, **changes: Any) -> "Network":
+    def with_settings(self, **changes: Any) -> Network:
         """The same network, with other keys in [net]."""
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 

@@ -1,7 +1,7 @@
 """The two pytrees that hold a network's arrays."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jdarknet.ops.arrays import AnyArray, Array, Floats, Key, Scalar, require_sh
 
 Params = dict[str, dict[str, Floats]]  # by layer, then by name
 State = dict[str, Any]  # likewise, and "seen"
-Seen: TypeAlias = UInt32[Array, "2"]  # the high and the low word: JAX has 32 bits by default
+type Seen = UInt32[Array, "2"]  # the high and the low word: JAX has 32 bits by default
 
 
 def assemble(net: Network, value: Callable[[Node, str, Slot], AnyArray], seen: int) -> tuple[Params, State]:

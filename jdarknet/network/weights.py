@@ -40,7 +40,7 @@ class _Reader:
             return np.array(ROLLING_BATCHES, np.float32)  # loaded statistics are warm
         axes = _file_axes(slot, self.version)
         stored, self.floats = self.floats[: slot.size], self.floats[slot.size :]
-        return stored.reshape([slot.shape[axis] for axis in axes]).transpose(np.argsort(axes))
+        return stored.reshape([slot.shape[axis] for axis in axes]).transpose(np.argsort(axes).tolist())
 
 
 def _expected_size(net: Network, file: WeightsFile) -> int:

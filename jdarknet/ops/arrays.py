@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from types import EllipsisType, ModuleType
-from typing import TypeAlias
 
 import chex
 import jax
@@ -11,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray, Real
 
-Array: TypeAlias = jax.Array
-AnyArray: TypeAlias = jax.Array | np.ndarray
-Key: TypeAlias = PRNGKeyArray
+Array = jax.Array
+AnyArray = jax.Array | np.ndarray
+Key = PRNGKeyArray
 
-Scalar: TypeAlias = Float[Array, ""]
-Floats: TypeAlias = Float[Array, "..."]
-Map: TypeAlias = Float[Array, "batch height width channels"]
-Rows: TypeAlias = Float[Array, "batch features"]
-PerChannel: TypeAlias = Float[Array, " channels"]
-Filters: TypeAlias = Float[AnyArray, "height width inputs filters"]
-Boxes: TypeAlias = Float[Array, "... 4"]  # cx, cy, w, h
-Examples: TypeAlias = Real[AnyArray, "..."]  # a network's input or its truth: [B, ...], or [T, B, ...]
+type Scalar = Float[Array, ""]
+type Floats = Float[Array, "..."]
+type Map = Float[Array, "batch height width channels"]
+type Rows = Float[Array, "batch features"]
+type PerChannel = Float[Array, " channels"]
+type Filters = Float[AnyArray, "height width inputs filters"]
+type Boxes = Float[Array, "... 4"]  # cx, cy, w, h
+type Examples = Real[AnyArray, "..."]  # a network's input or its truth: [B, ...], or [T, B, ...]
 
 
 def require_shape(name: str, array: AnyArray, shape: Sequence[int | EllipsisType | None], wanted: str) -> None:

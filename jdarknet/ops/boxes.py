@@ -1,39 +1,36 @@
 """Overlap of boxes, given as (cx, cy, w, h) along the last axis. Leading axes broadcast."""
 
 import math
-from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 
 from jdarknet.ops.arrays import Array, Boxes, namespace, require_shape
 
-A = TypeVar("A", Array, np.ndarray)
 
-
-def _edges(box: A, axis: int) -> tuple[A, A]:
+def _edges[A: (Array, np.ndarray)](box: A, axis: int) -> tuple[A, A]:
     centre, half = box[..., axis], box[..., axis + 2] / 2
     return centre - half, centre + half
 
 
-def _extents(a: A, b: A, axis: int) -> tuple[A, A]:
+def _extents[A: (Array, np.ndarray)](a: A, b: A, axis: int) -> tuple[A, A]:
     """Along one axis: the length of the overlap (negative for a gap), and of the enclosing box."""
     xp = namespace(a, b)
     (a0, a1), (b0, b1) = _edges(a, axis), _edges(b, axis)
     return xp.minimum(a1, b1) - xp.maximum(a0, b0), xp.maximum(a1, b1) - xp.minimum(a0, b0)
 
 
-def _ratio(top: A, bottom: A) -> A:
+def _ratio[A: (Array, np.ndarray)](top: A, bottom: A) -> A:
     xp = namespace(top, bottom)
     return xp.where(bottom > 0, top / xp.where(bottom > 0, bottom, 1), 0)
 
 
-def _aspect_gap(a: A, b: A) -> A:
+def _aspect_gap[A: (Array, np.ndarray)](a: A, b: A) -> A:
     xp = namespace(a, b)
     return xp.arctan2(b[..., 2], b[..., 3]) - xp.arctan2(a[..., 2], a[..., 3])
 
 
-def box_iou(a: A, b: A, kind: str = "iou", beta: float = 0.6) -> A:
+def box_iou[A: (Array, np.ndarray)](a: A, b: A, kind: str = "iou", beta: float = 0.6) -> A:
     """Intersection over union, or one of its variants as AlexeyAB's fork defines them.
 
     With C the enclosing box, c its diagonal, d the distance of the centres and v the gap in aspect:
@@ -75,7 +72,7 @@ def box_iou(a: A, b: A, kind: str = "iou", beta: float = 0.6) -> A:
     raise ValueError(f"unknown kind of IoU {kind!r}; choose from iou, giou, diou, ciou")
 
 
-def shape_iou(a: A, b: A, kind: str = "iou") -> A:
+def shape_iou[A: (Array, np.ndarray)](a: A, b: A, kind: str = "iou") -> A:
     """`box_iou` of widths and heights, about one centre."""
     xp = namespace(a, b)
     a, b = (xp.concatenate([xp.zeros_like(sides), sides], -1) for sides in (a, b))

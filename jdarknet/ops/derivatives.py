@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jax.interpreters import ad, batching, mlir
 
 from jdarknet.ops.arrays import Floats
 
-T = TypeVar("T")
 Function = Callable[[Floats], Floats]
 
 
@@ -27,7 +26,7 @@ outside_gradient.defjvp(lambda x, _: (x[0], zero_from_primal(x[0], symbolic_zero
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def backwards_only(rule: str, arrays: T) -> T:
+def backwards_only[T](rule: str, arrays: T) -> T:
     """Arrays on their way into a `custom_vjp`. Forward mode then fails naming the rule, as JAX's does not."""
     return arrays
 

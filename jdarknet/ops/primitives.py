@@ -42,7 +42,7 @@ def jvp_through(function: Callable[..., Sequence[Array]], primals: Sequence[Arra
     return jax.jvp(of_moving, [primals[index] for index in moving], [tangents[index] for index in moving])
 
 
-OPS: dict[str, "Op"] = {}  # by the primitive's name
+OPS: dict[str, Op] = {}  # by the primitive's name
 
 
 class Op:

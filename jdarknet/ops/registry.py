@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 import jax
 
-T = TypeVar("T")
 
-
-class Registry(Mapping[str, T]):
+class Registry[T](Mapping[str, T]):
     def __init__(self, kind: str, built_in: Mapping[str, T]) -> None:
         self._kind, self.built_in, self._entries = kind, built_in, dict(built_in)
 

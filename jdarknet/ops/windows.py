@@ -26,7 +26,7 @@ class Window(NamedTuple):
     dilation: Pair = (1, 1)
 
     @classmethod
-    def of(cls, size: Sequence[int], stride: int | Pair, padding: int | Pair, dilation: int | Pair = 1) -> "Window":
+    def of(cls, size: Sequence[int], stride: int | Pair, padding: int | Pair, dilation: int | Pair = 1) -> Window:
         """A convolution's window, with `padding` on each side."""
         above, left = pair(padding)
         return cls(pair(size), pair(stride), ((above, above), (left, left)), pair(dilation))
@@ -45,7 +45,9 @@ class Window(NamedTuple):
     def axes(self, size: Sequence[int]) -> tuple[Axis, Axis]:
         """As kernels describe it, over a map of this height and width."""
         befores = [before for before, _ in self.padding]
-        rows, columns = map(Axis, size, self.output_size(size), self.size, self.stride, befores, self.dilation)
+        rows, columns = map(
+            Axis, size, self.output_size(size), self.size, self.stride, befores, self.dilation, strict=False
+        )
         return rows, columns
 
     def inside(self, size: Sequence[int]) -> np.ndarray:

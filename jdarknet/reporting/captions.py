@@ -26,7 +26,7 @@ def _files_with(text: str) -> Iterator[str]:
     for file in _font_files():
         try:
             font = FT2Font(file)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             continue
         if font.scalable and all(font.get_char_index(ord(letter)) for letter in text):
             yield file

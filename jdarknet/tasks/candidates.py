@@ -22,7 +22,7 @@ class Candidates(NamedTuple):
     classes: Int[AnyArray, "*found"]
 
     @classmethod
-    def at(cls, places: AnyArray, boxes: AnyArray, scores: AnyArray) -> "Candidates":
+    def at(cls, places: AnyArray, boxes: AnyArray, scores: AnyArray) -> Candidates:
         slots, classes = places // scores.shape[1], places % scores.shape[1]
         return cls(boxes[slots], scores[slots, classes], classes)
 

@@ -93,7 +93,9 @@ def _rank(scores: np.ndarray, label: int) -> int:
 
 def ranks(net: Network, params: Params, state: State, examples: ClassificationSet) -> Iterator[int]:
     """Both forks crop to validate."""
-    return map(_rank, classifier(net, params, state, "crop").each(list(examples.images)), examples.classes)
+    return map(
+        _rank, classifier(net, params, state, "crop").each(list(examples.images)), examples.classes, strict=False
+    )
 
 
 def score_classifier(net: Network, params: Params, state: State, examples: ClassificationSet) -> Accuracy:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from jdarknet.network.graph import Network
 from jdarknet.tasks import classify, detect, text
 
 Split = DetectionSet | ClassificationSet | TextSet
-Images = TypeVar("Images", DetectionSet, ClassificationSet)
 
 
 class Dataset(NamedTuple):
@@ -45,7 +44,7 @@ class Dataset(NamedTuple):
     files: list[Path]
 
 
-def _read_splits(
+def _read_splits[Images: (DetectionSet, ClassificationSet)](
     data: DataFile, wanted: Collection[str] | None, holdout: float, read: Callable[[str], Images], problems: list[str]
 ) -> dict[str, Images]:
     """With `holdout`, validation images come from the training ones, and the file's own serve as the test set."""
@@ -68,7 +67,9 @@ def _read_splits(
     return splits
 
 
-def _held_out(images: Images, share: float, source: Path) -> tuple[Images, Images]:
+def _held_out[Images: (DetectionSet, ClassificationSet)](
+    images: Images, share: float, source: Path
+) -> tuple[Images, Images]:
     """The same images for every seed."""
     count = round(share * images.size)
     if not 0 < count < images.size:
@@ -77,7 +78,9 @@ def _held_out(images: Images, share: float, source: Path) -> tuple[Images, Image
     return images.take(np.flatnonzero(~is_held)), images.take(np.flatnonzero(is_held))
 
 
-def _dataset(names: list[str], splits: dict[str, Images], backup: Path, files: list[Path]) -> Dataset:
+def _dataset[Images: (DetectionSet, ClassificationSet)](
+    names: list[str], splits: dict[str, Images], backup: Path, files: list[Path]
+) -> Dataset:
     images = [path for split in splits.values() for path in split.files]
     return Dataset(names, splits.get("train"), splits.get("valid"), splits.get("test"), backup, files + images)
 

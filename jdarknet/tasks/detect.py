@@ -141,7 +141,7 @@ def detector(
     overlap = last_head(net).overlap
 
     def finish(found: Candidates, seen: Seen) -> Detections:
-        finite = np.isfinite(found.boxes).all(1)
+        finite = np.isfinite(np.asarray(found.boxes)).all(1)
         boxes, scores, classes = (np.compress(finite, array, 0) for array in found)
         boxes = (boxes - _CENTRE) / np.array(seen.share * 2, np.float32) + _CENTRE
         kept = ops.nms(boxes, scores, classes, nms, *overlap)

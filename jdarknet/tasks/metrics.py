@@ -129,7 +129,9 @@ def evaluate(
         recalls = np.arange(points) / max(points - 1, 1) if points else None
         (by_class,) = ranking.precisions(classes)
         return DetectionScores(
-            np.array([average_precision(each, total, recalls) for each, total in zip(by_class, truths)]),
+            np.array(
+                [average_precision(each, total, recalls) for each, total in zip(by_class, truths.tolist())], float
+            ),
             true_positives,
             false_positives,
             truths,

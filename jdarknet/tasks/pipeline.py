@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from jdarknet.network.graph import Network
 from jdarknet.network.predictor import slice_size, specialize
 from jdarknet.ops.arrays import Array, Examples
 
-Result = TypeVar("Result")
 _FEW = 8  # the most frames in a batch, and the images that wait for one
 _BATCH_PIXELS = 1 << 24  # at their full size. A batch ends with the image that passes this
 _Image = np.ndarray | DarknetError
@@ -42,7 +41,7 @@ def on_host(outputs: Any) -> Iterator[Any]:
     return (jax.tree.unflatten(tree, rows) for rows in zip(*arrays))
 
 
-class Pipeline(Generic[Result]):
+class Pipeline[Result]:
     """Call it with a path or an RGB array of any size for one result, or with a list of them for a list."""
 
     def __init__(
@@ -158,7 +157,7 @@ def _as_many(images: Any) -> Iterable[ImageLike]:
     return [images] if is_one else images
 
 
-def _raised(result: Result | DarknetError) -> Result:
+def _raised[Result](result: Result | DarknetError) -> Result:
     if isinstance(result, DarknetError):
         raise result
     return result

@@ -197,7 +197,7 @@ def _says_stop(answer: object) -> bool:
     return getattr(answer, "dtype", type(answer)) in (bool, np.dtype(bool)) and bool(answer)
 
 
-def _iterations(start: Start, batches: Batches, loss: LossFunction | None) -> Generator[_Started, None, None]:
+def _iterations(start: Start, batches: Batches, loss: LossFunction | None) -> Generator[_Started]:
     net, run, settings = start.net, start.run, start.net.settings
     iterations = range(int(run.iteration) + 1, settings.max_batches + 1)
     by_image = PartitionSpec(*[None] * net.is_recurrent, sharing.AXIS)

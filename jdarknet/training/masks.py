@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 
 from jdarknet.layers.base import Slot
 from jdarknet.network.graph import Network
 
-T = TypeVar("T")
 
-
-def by_array(net: Network, value: Callable[[int, Slot], T]) -> dict[str, dict[str, T]]:
+def by_array[T](net: Network, value: Callable[[int, Slot], T]) -> dict[str, dict[str, T]]:
     """A tree like params, from the index of each array's layer and its slot."""
     tree: dict[str, dict[str, T]] = {}
     for index, node in enumerate(net.nodes):

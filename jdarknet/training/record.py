@@ -115,7 +115,7 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
             if not all(isinstance(row[name], int | float) for name in ("iteration", "loss", "average_loss")):
                 raise TypeError
             rows.append(row)
-        except (ValueError, TypeError, KeyError):
+        except ValueError, TypeError, KeyError:
             row = None
         if row is None or b"\0" in line:
             damaged.append(f"line {number}")

@@ -31,7 +31,8 @@ KEY = np.uint32([0, 1])
 COUPLED = """[net] batch=8 subdivisions=2 width=16 height=16 channels=3 learning_rate=.01 max_batches=1 contrastive=1
 [conv] filters=6 size=3 pad=1 batch_normalize=1 activation=leaky [dropout] probability=.3
 [dropout] probability=.3 dropblock=1 dropblock_size_abs=3 [conv] filters=7 stride=4 activation=linear
-[yolo] classes=2 anchors=5,5 iou_loss=ciou [route] layers=0 [conv] filters=5 stride=4 activation=linear [contrastive] yolo_layer=4"""
+[yolo] classes=2 anchors=5,5 iou_loss=ciou [route] layers=0 [conv] filters=5 stride=4 activation=linear
+[contrastive] yolo_layer=4"""
 
 
 def step_on(chosen):

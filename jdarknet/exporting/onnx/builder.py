@@ -21,7 +21,7 @@ class Value(NamedTuple):
     order: Order
 
     @classmethod
-    def of(cls, tensor: str | np.ndarray, shape: Sequence[Any]) -> "Value":
+    def of(cls, tensor: str | np.ndarray, shape: Sequence[Any]) -> Value:
         return cls(tensor, tuple(shape), tuple(range(len(shape))))
 
     @property

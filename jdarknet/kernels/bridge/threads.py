@@ -80,7 +80,7 @@ class Job(NamedTuple):
             place.byte(8 * index).store(value)
 
     @classmethod
-    def load(cls, place: Pointer) -> "Job":
+    def load(cls, place: Pointer) -> Job:
         stage, arrays, backwards, arena, size = (place.byte(8 * index) for index in range(5))
         return cls(
             stage.load_pointer(), arrays.load_pointer(), backwards.load_int(), arena.load_pointer(), size.load_int()

@@ -46,7 +46,7 @@ class Formula(NamedTuple):
     outputs: tuple[int, ...] = (0,)
 
     @classmethod
-    def of(cls, graph: Graph) -> "Formula":
+    def of(cls, graph: Graph) -> Formula:
         """The graph's equations must be translatable, and its constants single numbers. Truth comes in as 0 or 1."""
         numbers, steps = {node: index for index, node in enumerate(graph.inputs)}, []
 

@@ -52,7 +52,7 @@ class Graph(NamedTuple):
     outputs: Sequence[Node]
 
     @classmethod
-    def of(cls, program: core.ClosedJaxpr | core.Jaxpr) -> "Graph":
+    def of(cls, program: core.ClosedJaxpr | core.Jaxpr) -> Graph:
         """Custom derivatives are lost, so a graph is only for running."""
         inputs, equations = [_node(var.aval) for var in program.invars], list[Equation]()
         outputs = _inlined(program, inputs, equations)

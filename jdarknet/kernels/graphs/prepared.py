@@ -16,7 +16,7 @@ class Prepared(NamedTuple):
     arrays: Sequence[jax.Array]
 
     @classmethod
-    def of(cls, graph: Graph) -> "Prepared":
+    def of(cls, graph: Graph) -> Prepared:
         constants = [node for node in graph.constants() if not node.is_number]
         known, ahead, rest = set(graph.constants()), [], []
         for equation in graph.equations:

@@ -9,7 +9,7 @@ import contextvars
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 
 class Function:
@@ -66,20 +66,17 @@ class Value:
         raise TypeError("this value is known only at run time: use `when` or `select`")
 
 
-V = TypeVar("V", bound=Value)
-
-
 class Bool(Value):
-    def __and__(self, other: "Test") -> "Bool":
+    def __and__(self, other: Test) -> Bool:
         return Bool.of("i1", f"and {self}, {_bool(other).name}")
 
-    def __or__(self, other: "Test") -> "Bool":
+    def __or__(self, other: Test) -> Bool:
         return Bool.of("i1", f"or {self}, {_bool(other).name}")
 
-    def __xor__(self, other: "Test") -> "Bool":
+    def __xor__(self, other: Test) -> Bool:
         return Bool.of("i1", f"xor {self}, {_bool(other).name}")
 
-    def __invert__(self) -> "Bool":
+    def __invert__(self) -> Bool:
         return self ^ True
 
     __rand__, __ror__ = __and__, __or__
@@ -88,46 +85,46 @@ class Bool(Value):
 class Int(Value):
     """A signed 64-bit integer. Only those that are not negative may be divided."""
 
-    def _with(self, operation: str, other: "Index") -> "Int":
+    def _with(self, operation: str, other: Index) -> Int:
         return Int.of("i64", f"{operation} {self}, {integer(other).name}")
 
-    def _compared(self, relation: str, other: "Index") -> Bool:
+    def _compared(self, relation: str, other: Index) -> Bool:
         return Bool.of("i1", f"icmp {relation} {self}, {integer(other).name}")
 
-    def __add__(self, other: "Index") -> "Int":
+    def __add__(self, other: Index) -> Int:
         return self._with("add", other)
 
-    def __sub__(self, other: "Index") -> "Int":
+    def __sub__(self, other: Index) -> Int:
         return self._with("sub", other)
 
-    def __rsub__(self, other: int) -> "Int":
+    def __rsub__(self, other: int) -> Int:
         return integer(other) - self
 
-    def __mul__(self, other: "Index") -> "Int":
+    def __mul__(self, other: Index) -> Int:
         return self._with("mul", other)
 
-    def __floordiv__(self, other: "Index") -> "Int":
+    def __floordiv__(self, other: Index) -> Int:
         return self._with("udiv", other)
 
-    def __mod__(self, other: "Index") -> "Int":
+    def __mod__(self, other: Index) -> Int:
         return self._with("urem", other)
 
-    def __lt__(self, other: "Index") -> Bool:
+    def __lt__(self, other: Index) -> Bool:
         return self._compared("slt", other)
 
-    def __le__(self, other: "Index") -> Bool:
+    def __le__(self, other: Index) -> Bool:
         return self._compared("sle", other)
 
-    def __gt__(self, other: "Index") -> Bool:
+    def __gt__(self, other: Index) -> Bool:
         return self._compared("sgt", other)
 
-    def __ge__(self, other: "Index") -> Bool:
+    def __ge__(self, other: Index) -> Bool:
         return self._compared("sge", other)
 
-    def equals(self, other: "Index") -> Bool:
+    def equals(self, other: Index) -> Bool:
         return self._compared("eq", other)
 
-    def is_within(self, stop: "Index") -> Bool:
+    def is_within(self, stop: Index) -> Bool:
         """0 <= self < stop."""
         return self._compared("ult", stop)
 
@@ -146,7 +143,7 @@ def _bool(value: Test) -> Bool:
     return value if isinstance(value, Bool) else Bool("i1", str(value).lower())
 
 
-def select(test: Value, yes: V, no: V) -> V:
+def select[V: Value](test: Value, yes: V, no: V) -> V:
     return type(yes).of(yes.type, f"select {test}, {yes}, {no}")
 
 
@@ -169,10 +166,10 @@ def clamp(value: Index, low: Index, high: Index) -> Index:
 class Pointer(Value):
     """An address. Arithmetic counts in words of four bytes: floats, or 32 packed bits."""
 
-    def __add__(self, words: Index) -> "Pointer":
+    def __add__(self, words: Index) -> Pointer:
         return Pointer.of("ptr", f"getelementptr float, {self}, {integer(words)}")
 
-    def byte(self, offset: Index) -> "Pointer":
+    def byte(self, offset: Index) -> Pointer:
         return Pointer.of("ptr", f"getelementptr i8, {self}, {integer(offset)}")
 
     def load_int(self, alignment: int = 8) -> Int:
@@ -181,7 +178,7 @@ class Pointer(Value):
     def load_word(self) -> Int:
         return Int.of("i64", f"sext {Value.of('i32', f'load i32, {self}')} to i64")
 
-    def load_pointer(self) -> "Pointer":
+    def load_pointer(self) -> Pointer:
         return Pointer.of("ptr", f"load ptr, {self}")
 
     def store(self, value: Value) -> None:
@@ -222,7 +219,7 @@ def on_stack(type: str) -> Pointer:
     return pointer
 
 
-class Variable(Generic[V]):
+class Variable[V: Value]:
     """A value that can be changed inside loops and branches. It lives in a register."""
 
     def __init__(self, initial: V) -> None:

@@ -92,7 +92,7 @@ class _Bits(_Vector):
 class Mask(_Bits):
     element = suffix = "i1"
 
-    def word(self) -> "Words":
+    def word(self) -> Words:
         """One word, whose low bits are the lanes."""
         bits = Value.of(f"i{self.lanes}", f"bitcast {self} to i{self.lanes}")
         word = Value.of("i32", f"zext {bits} to i32")
@@ -138,10 +138,10 @@ class Words(_Bits):
     def popcount(self) -> Self:
         return self.intrinsic("ctpop")
 
-    def to_floats(self) -> "Floats":
+    def to_floats(self) -> Floats:
         return Floats.of(Floats.type_of(self.lanes), f"sitofp {self} to {Floats.type_of(self.lanes)}")
 
-    def as_floats(self) -> "Floats":
+    def as_floats(self) -> Floats:
         """The same bits."""
         return Floats.of(Floats.type_of(self.lanes), f"bitcast {self} to {Floats.type_of(self.lanes)}")
 

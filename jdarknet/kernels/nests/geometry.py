@@ -30,7 +30,7 @@ class Axis(NamedTuple):
     dilation: int = 1
     spread: int = 1
 
-    def transposed(self) -> "Axis":
+    def transposed(self) -> Axis:
         """From outputs back to inputs, with the taps in reverse."""
         before = (self.taps - 1) * self.dilation - self.before
         return Axis(self.outputs, self.size, self.taps, self.spread, before, self.dilation, self.stride)

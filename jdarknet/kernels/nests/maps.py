@@ -3,15 +3,13 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.kernel import Task
 from jdarknet.kernels.language.scalars import Index, Int, Pointer, clamp, copy, loop, on_stack, when
 from jdarknet.kernels.language.vectors import Floats, fill
 from jdarknet.kernels.nests.geometry import Axis, starts
-
-T = TypeVar("T")
 
 _FAR_WORDS = 1 << 18
 
@@ -38,7 +36,7 @@ class Stored(NamedTuple):
     array: Pointer
     by_channel: Sequence[Pointer]
 
-    def narrowed(self, first: Index, channels: int) -> "Stored":
+    def narrowed(self, first: Index, channels: int) -> Stored:
         by_channel = [values + first for values in self.by_channel]
         return Stored(self.piece._replace(channels=channels), 0, self.array + first, by_channel)
 
@@ -66,7 +64,7 @@ class Source(NamedTuple):
     pieces: tuple[Piece, ...]
 
     @classmethod
-    def whole(cls, shape: Sequence[int]) -> "Source":
+    def whole(cls, shape: Sequence[int]) -> Source:
         batch, height, width, channels = shape
         return cls(batch, height, width, (Piece(channels, 0, channels),))
 
@@ -92,7 +90,7 @@ class Source(NamedTuple):
         """How many of a kernel's it takes: for each piece, the inputs of its formula."""
         return sum(piece.formula.inputs for piece in self.pieces)
 
-    def by_piece(self, operands: Sequence[T]) -> Iterator[tuple[Piece, list[T]]]:
+    def by_piece[T](self, operands: Sequence[T]) -> Iterator[tuple[Piece, list[T]]]:
         remaining = iter(operands)
         for piece in self.pieces:
             yield piece, list(itertools.islice(remaining, piece.formula.inputs))
@@ -112,12 +110,12 @@ class Source(NamedTuple):
         rows, columns = self.height // piece.repeat, self.width // piece.repeat
         return (image * rows + row // piece.repeat) * (columns * piece.pitch) + piece.start
 
-    def in_place(self, array: Pointer, image: Index) -> "Band":
+    def in_place(self, array: Pointer, image: Index) -> Band:
         """An image of a map that is one piece."""
         (piece,) = self.pieces
         return Band(array + self.row_offset(piece, image, 0), self.width * piece.pitch, piece.pitch)
 
-    def copy_to(self, band: "Band", operands: Sequence[Pointer], image: Index, row: Index, lanes: int) -> None:
+    def copy_to(self, band: Band, operands: Sequence[Pointer], image: Index, row: Index, lanes: int) -> None:
         if self.is_whole and band.pitch == self.channels:
             copy(band.at(row), self.in_place(operands[0], image).at(row), self.width * self.channels)
             return
@@ -142,10 +140,10 @@ class Band(NamedTuple):
     origin: Pointer  # where row 0 and column 0 are, or would be
     row_pitch: int
     pitch: int
-    upcoming: "Upcoming | None" = None
+    upcoming: Upcoming | None = None
 
     @classmethod
-    def in_scratch(cls, task: Task, top: Index, most_rows: int, columns: Axis, channels: int) -> "Band":
+    def in_scratch(cls, task: Task, top: Index, most_rows: int, columns: Axis, channels: int) -> Band:
         """Room for the whole of some rows, and for the padding that a window reads beside them."""
         left, right = padded_columns(columns)
         row_pitch = (right - left) * channels

@@ -44,11 +44,11 @@ class Tiling(NamedTuple):
         image, row, column = self.outputs(tile)
         return image, self.rows.inputs(row, row)[0], self.columns.inputs(column, column)[0]
 
-    def of_inputs(self, source: Source, stored: Stored) -> "Squares":
+    def of_inputs(self, source: Source, stored: Stored) -> Squares:
         advance = self.side * self.rows.stride // self.rows.spread
         return Squares(source, stored, self.inputs, self.transforms.inputs, advance)
 
-    def of_outputs(self, piece: Piece, array: Pointer) -> "Squares":
+    def of_outputs(self, piece: Piece, array: Pointer) -> Squares:
         source = Source.whole((self.batch, self.rows.outputs, self.columns.outputs, piece.pitch))
         return Squares(source, Stored(piece, 0, array, ()), self.outputs, self.transforms.outputs.T, self.side)
 
@@ -109,7 +109,7 @@ class Points(NamedTuple):
     pitch: int
 
     @classmethod
-    def of(cls, task: Task, points: int, rows: int, columns: int) -> "Points":
+    def of(cls, task: Task, points: int, rows: int, columns: int) -> Points:
         pitch = _staggered(columns) if columns > 8 * LINE else rounded_up(columns, LINE)
         point_pitch = _staggered(rows * pitch)
         return cls(task.scratch(points * point_pitch), point_pitch, pitch)
