@@ -48,6 +48,9 @@ class Crop(Layer):
         if not scope.train:
             top, left = (x.shape[1] - self.crop_height) // 2, (x.shape[2] - self.crop_width) // 2
             return self._adjusted(x[:, top : top + self.crop_height, left : left + self.crop_width])
+        return sharing.by_sequence(functools.partial(self._at_random, scope), x, scope.steps)
+
+    def _at_random(self, scope: Scope, x: Map) -> Map:
         image_key, shift_key = jax.random.split(scope.random_key())
         draws = sharing.for_whole_batch(functools.partial(jax.random.uniform, image_key), (x.shape[0], 8), x)
         y = jax.vmap(self._augmented)(x.astype(jnp.float32), draws)

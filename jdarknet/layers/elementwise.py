@@ -1,11 +1,14 @@
 """Layers that treat each value alone."""
 
+import functools
+
 import jax.numpy as jnp
 
 from jdarknet import ops
 from jdarknet.layers.base import Layer, Scope, activation_key
 from jdarknet.layers.dialect import ALEXEYAB
 from jdarknet.layers.keys import key
+from jdarknet.ops import sharing
 from jdarknet.ops.arrays import Floats
 
 _DROPBLOCK_RAMP = 0.85  # the share of training over which the blocks grow to their full size and rate
@@ -49,6 +52,9 @@ class Dropout(Layer):
         probability = scope.dialect.dropout if self.probability is None else self.probability
         if not (scope.train and probability):
             return x
+        return sharing.by_sequence(functools.partial(self._dropped, scope, probability), x, scope.steps)
+
+    def _dropped(self, scope: Scope, probability: float, x: Floats) -> Floats:
         if not self.dropblock:
             return ops.dropout(x, scope.random_key(), probability)
         maps = x if x.ndim == 4 else x[:, None, None]

@@ -37,6 +37,15 @@ def for_whole_batch(make: Callable[[tuple[int, ...]], Array], shape: tuple[int, 
     return own_rows(make((devices(x) * shape[0], *shape[1:]) if shape else ()), x)
 
 
+def by_sequence(function: Callable[[Array], Array], x: Array, steps: int) -> Array:
+    """Applies a function that draws `for_whole_batch` to rows that go by time first, where a device's are apart."""
+
+    def regrouped(rows: Array, groups: int) -> Array:
+        return rows.reshape(groups, -1, *rows.shape[1:]).swapaxes(0, 1).reshape(rows.shape)
+
+    return function(x) if steps == 1 else regrouped(function(regrouped(x, steps)), len(x) // steps)
+
+
 def gathered(x: Array, steps: int) -> Array:
     """The whole batch, on every device. Its rows go by `steps` in time, and then by image."""
     if devices(x) == 1:

@@ -60,6 +60,15 @@ def check_one_reduction_gives_one_devices_result():
     assert all(shape in results for shape in ("[3,3,3,6]", "[1,1,6,7]", "[1,1,6,5]"))
 
 
+def check_sequences_drop_the_same_places():
+    layers = [jd.layers.Rnn(output=6), jd.layers.Dropout(probability=0.5), jd.layers.Softmax()]
+    net = jd.Network(jd.Settings(inputs=6, batch=4, time_steps=3), layers)
+    x = np.eye(6, dtype=np.float32)[np.arange(12).reshape(3, 4) % 5]
+    runs = (jd.start_training(net, *jd.init(net, KEY), devices=chosen) for chosen in (None, jax.devices()[2:]))
+    alone, together = (jd.train_step(net, run, x, x, KEY)[1]["loss"] for run in runs)
+    np.testing.assert_allclose(together, alone, rtol=1e-5)
+
+
 def check_each_device_makes_its_own_rows():
     net = jd.load_cfg("det.cfg", {"net.mosaic": 1})
     batches = DetectorBatches(net, jd.open_dataset(net, "det.data").train.samples, 0)
