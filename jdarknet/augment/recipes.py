@@ -175,11 +175,12 @@ def _detector_blur(strength: int, image: Array, boxes: Array, draw: Array) -> Ar
 def _classifier_layout(
     net: Network, frame: Frame, sources: Sources, parts: Array, mix: Array, labels: Array, draws: Array
 ) -> tuple[Tiles, Array]:
-    """Truths mix in proportion to the images."""
+    """Truths mix in proportion to the images. A class of a hierarchy that one leaves open stays open."""
     to_source = jax.vmap(cropping(net.settings).to_source)(draws, sources.extent)
     shares = (parts[1:, 2:] - parts[1:, :2]).prod(1) / frame.prod() * jnp.where(mix == Mix.MIXUP, 0.5, 1)
     truths = _classifier_truths(net, labels)
-    return sources.tiles(parts, to_source), truths[0] + (shares[:, None] * (truths[1:] - truths[0])).sum(0)
+    mixed = truths[0] + (shares[:, None] * (truths[1:] - truths[0])).sum(0)
+    return sources.tiles(parts, to_source), jnp.where((truths == ops.SECRET_NUM).any(0), ops.SECRET_NUM, mixed)
 
 
 def _classifier_truths(net: Network, labels: Array) -> Array:

@@ -163,3 +163,12 @@ def test_truths_mix_as_the_images_do(cfg, key):
     x, truth = batch(ClassifierBatches(cfg(CLASSIFIER.format(f"{key} max_crop=20")), data, 0))
     np.testing.assert_allclose(x.mean((1, 2, 3)), truth @ shades, atol=0.01)
     assert truth.max(1).min() < 1
+
+
+def test_mixing_leaves_open_what_one_image_of_a_hierarchy_does(cfg, tmp_path):
+    (tree := tmp_path / "a.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\n")
+    data = ClassificationSet(np.zeros((2, 20, 20), np.uint8), np.array([1, 2]))
+    net = cfg(CLASSIFIER.format("mixup=1") + f" tree={tree}", overrides={"net.batch": 40})
+    truths = {tuple(row) for row in batch(ClassifierBatches(net, data, 0))[1].tolist()}
+    secret = jd.ops.SECRET_NUM
+    assert truths == {(0, 1, secret, secret), (1, 0, 1, 0), (0.5, 0.5, secret, secret)}
