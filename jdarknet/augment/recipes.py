@@ -34,9 +34,7 @@ class Choice(NamedTuple):
 
     mix: Int[AnyArray, " images"]
     labels: Real[AnyArray, "images tiles ..."]  # each source's boxes, or its class
-    leaders: Int[
-        AnyArray, "images 2"
-    ]  # the rows of the whole batch's draws that it takes: for geometry, and for colours
+    leaders: Int[AnyArray, "images 2"]  # the rows of the whole batch's draws that give its geometry and its colours
 
 
 class _Draws(NamedTuple):
@@ -97,7 +95,7 @@ def _planned(net: Network, frame: Frame, key: _Bits, sources: Sources, choice: C
         tiles, truth = layout(net, frame, own, parts, choice.mix, choice.labels, draws.geometry)
         return _Plan(tiles._replace(terms=jax.vmap(_colouring(net).terms)(draws.colours)).tables(), truth, draws)
 
-    draws = _Draws.of(_key(key), 2 * net.settings.images_per_iteration, choice)
+    draws = _Draws.of(_key(key), 2 * net.settings.images_per_iteration, choice)  # an odd batch's last pair is whole
     return jax.vmap(one)(sources.start, sources.extent, choice, draws)
 
 
@@ -143,7 +141,8 @@ def _detector_layout(
     settings, head = net.settings, net.detection_heads[-1]
 
     def view_of(draws: Array, extent: AnyArray, inner: AnyArray, part: Array) -> View:
-        (flips, corners), view = draws[-2:] < 0.5, views.jittered(draws[:JITTER_DRAWS], head.jitter, head.resize)
+        flips, corners = draws[-2:] < 0.5
+        view = views.jittered(draws[:JITTER_DRAWS], head.jitter, head.resize)
         view = view.letterboxed(extent, frame) if settings.letter_box else view
         view = view.flipped(flips) if settings.flip else view
         if not settings.mosaic:
@@ -155,9 +154,8 @@ def _detector_layout(
     each_view = jax.vmap(view_of)(draws, sources.extent, INNER_EDGES[: len(parts)], parts)
     tiles, boxes = views.shown(sources, each_view, parts, labels, frame)
     if settings.cutmix:
-        boxes = boxes.at[0].set(
-            jnp.where(mix == Mix.CUTMIX, mixing.without_hidden(boxes[0], parts[1], frame), boxes[0])
-        )
+        visible = mixing.without_hidden(boxes[0], parts[1], frame)
+        boxes = boxes.at[0].set(jnp.where(mix == Mix.CUTMIX, visible, boxes[0]))
     return tiles, boxes.reshape(-1, 5)
 
 

@@ -51,23 +51,29 @@ class ImageBatches:
 
         A contrastive pair shows the same images twice. The frames of a tracked clip share all their random choices.
         """
-        settings, count, rng = self._net.settings, len(self._images.sources), generator(self._seed, "batch", iteration)
+        settings, rng = self._net.settings, generator(self._seed, "batch", iteration)
         pairs, twins = np.divmod(np.arange(settings.whole_batch), 1 + settings.contrastive)
-        steps, width = np.arange(settings.time_steps)[:, None], pairs[-1] + 1
-        draws = width if settings.track else width * settings.time_steps
-        own = pairs + 0 * steps if settings.track else pairs * settings.time_steps + steps  # each image's draw
-
-        mix = rng.choice(self._mixes or [Mix.NONE], draws) * rng.integers(2, size=draws)
-        first = self._order((iteration - 1) * draws + np.arange(draws))[:, None]
-        is_shown = np.arange(self._tiles) < np.array([each.images for each in Mix])[mix, None]
-        indices = np.where(is_shown, np.hstack([first, rng.integers(count, size=(draws, self._tiles - 1))]), first)
-        later = steps * rng.integers(1, settings.augment_speed + 1, draws)[own] * settings.track
-        indices = (indices[own] + later[..., None]) % count
-
+        steps = np.arange(settings.time_steps)[:, None]
+        # [steps, rows]: the independent draw that each image belongs to.
+        own = np.tile(pairs, steps.shape) if settings.track else pairs * settings.time_steps + steps
+        draws = int(own.max()) + 1
+        mix, indices = self._draw(rng, np.arange((iteration - 1) * draws, iteration * draws))
+        indices = indices[own]
+        if settings.track:
+            speeds = rng.integers(1, settings.augment_speed + 1, draws)
+            indices = (indices + (steps * speeds[own])[..., None]) % len(self._images.sources)
         differs = np.array([settings.contrastive_jit_flip, settings.contrastive_color])
         leaders = own[..., None] * (1 + settings.contrastive) + twins[:, None] * differs
         indices, mix, leaders = (each[:, rows].reshape(-1, *each.shape[2:]) for each in (indices, mix[own], leaders))
         return indices, Choice(mix.astype(np.int32), self.labels(indices), leaders.astype(np.int32))
+
+    def _draw(self, rng: np.random.Generator, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Half are mixed, with images from anywhere. An unused tile repeats the first, and so costs no decoding."""
+        mix = rng.choice(self._mixes or [Mix.NONE], len(places)) * rng.integers(2, size=len(places))
+        first = self._order(places)[:, None]
+        others = rng.integers(len(self._images.sources), size=(len(places), self._tiles - 1))
+        is_shown = np.arange(self._tiles) < np.array([each.images for each in Mix])[mix, None]
+        return mix, np.where(is_shown, np.hstack([first, others]), first)
 
 
 class DetectorBatches(ImageBatches):

@@ -102,7 +102,10 @@ class _Paint(Op):
 
     def _one(self, pixels: Array, spec: _Spec, places: Array, floats: Array) -> Array:
         rows, columns = jnp.indices(spec.size, jnp.int32)
-        covers = [(l <= columns) & (columns < r) & (t <= rows) & (rows < b) for l, t, r, b in places[:, 3:]]  # noqa: E741
+        covers = [
+            (left <= columns) & (columns < right) & (top <= rows) & (rows < bottom)
+            for left, top, right, bottom in places[:, 3:]
+        ]
 
         def of_own_tile(values: Array) -> Array:
             chosen = jnp.broadcast_to(values[0], spec.size)
