@@ -72,8 +72,8 @@ def resize(
         Floats in [0, 1].
 
     Example:
-        >>> print(jd.augment.resize(np.uint8([[[0], [255]]]), (1, 5))[0, :, 0])
-        [0.   0.25 0.5  0.75 1.  ]
+        >>> print(jd.augment.resize(np.uint8([[[0], [255]]]), (1, 3))[0, :, 0])
+        [0.  0.5 1. ]
     """
     image, size = jnp.asarray(image), (size[0], size[1])
     require_shape("an image", image, [None] * 3, "[H, W, C]")

@@ -81,9 +81,10 @@ def check_each_device_makes_its_own_rows():
 def check_a_command_keeps_to_its_devices():
     used, original = set(), compiler.compile_or_get_cached
 
-    def recording(backend, computation, assigned, *arguments, **options):
-        used.update(device.id for device in np.ravel(assigned))
-        return original(backend, computation, assigned, *arguments, **options)
+    def recording(*arguments, **options):
+        executable = original(*arguments, **options)
+        used.update(device.id for device in executable.local_devices())
+        return executable
 
     jax.clear_caches()
     compiler.compile_or_get_cached = recording

@@ -46,7 +46,8 @@ def _equation(graph: Builder, equation: Any, operands: list[Value]) -> list[Valu
         operands = [graph.expanded(value, var.aval.shape) for value, var in zip(operands, equation.invars)]
     elif name not in LAZY:
         raise DarknetError(f"ONNX export does not cover this network, which uses `{name}`; export it as .stablehlo")
-    params = {key: value for key, value in params.items() if key != "shape"}  # every rule is given it anyway
+    # Every rule is given the shape anyway, and ONNX has no choice of accuracy.
+    params = {key: value for key, value in params.items() if key not in ("shape", "accuracy")}
     several = primitive.multiple_results and inner is None
     results = (WHOLE.get(name) or LAZY[name])(graph, shapes if several else shapes[0], *operands, **params)
     return results if isinstance(results, list) else [results]
