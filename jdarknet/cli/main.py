@@ -158,6 +158,7 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
     warnings.showwarning = show
     warnings.simplefilter("always", DarknetWarning)
     warnings.simplefilter("error", DamagedWeights)
+    warnings.filterwarnings("ignore", module="PIL")  # of metadata, and naming no file
     warnings.filterwarnings("always", cache.UNREADABLE)
     module, function = COMMANDS[name].function.split(".")
     with devices.configured(arguments):

@@ -17,18 +17,11 @@ from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
 
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "SUN"
-_FAULTS = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    EOFError,
-    LookupError,
-    TypeError,
-    RuntimeError,
-    ArithmeticError,
-    struct.error,
-)
-_JPEG_END = b"\xff\xd9"
+# Decoders meet damage with errors of every kind.
+_FAULTS: tuple[type[Exception], ...]
+_FAULTS = OSError, ValueError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, ArithmeticError
+_FAULTS += struct.error, zlib.error, Image.DecompressionBombError
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _JPEG_FILLER = b"\xaa\xaa" + b"".join(b"\xff%c\xaa\xaa" % restart for restart in range(0xD0, 0xD8))
 _UPRIGHT = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -56,7 +49,7 @@ def blaming(name: object) -> Iterator[None]:
         yield
     except DarknetError:
         raise
-    except (*_FAULTS, zlib.error, Image.DecompressionBombError):
+    except _FAULTS:
         raise DarknetError(f"{name}: cannot be read as an image: it is damaged, too large, or no image") from None
 
 
@@ -76,7 +69,7 @@ def opened(file: BinaryIO) -> ImageFile.ImageFile | None:
             file.seek(0)
             try:
                 picture = factory(file, "")
-            except SyntaxError:  # a kind that it does not know
+            except _FAULTS:  # a kind that it does not know, metadata that it chokes on, or a TIFF past its limit
                 return None
             if not 0 < picture.width * picture.height <= limits.IMAGE_PIXELS:
                 raise ValueError("too large")
@@ -99,6 +92,9 @@ def header_of(picture: ImageFile.ImageFile) -> Header:
 def decoded(data: bytes, reduction: int = 1) -> Image.Image:
     """Upright, with eight bits a channel. Its sides are divided by `reduction`, a power of two, and rounded up."""
     picture = opened(io.BytesIO(data))
+    if picture is None and data.startswith(_JPEG_START):
+        data = _without_notes(data)
+        picture = opened(io.BytesIO(data))
     # Pillow turns a TIFF itself.
     orientation = header_of(picture).orientation if picture and picture.format != "TIFF" else 1
     if picture is None or _has_deep_colour(picture, data):
@@ -109,10 +105,16 @@ def decoded(data: bytes, reduction: int = 1) -> Image.Image:
     else:
         result = _plain(picture)
     result = result.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else result
+    if reduction > 1 and result.mode == "RGBA":  # together, Pillow would blacken what is transparent
+        return Image.merge("RGBA", [band.reduce(reduction) for band in result.split()])
     return result.reduce(reduction) if reduction > 1 else result
 
 
 def _plain(picture: Image.Image) -> Image.Image:
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):  # it takes these for the type of the other sign
+        kind = picture.mode, picture.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0]
+        if dtype := {("L", 2): np.int8, ("I", 1): np.uint32}.get(kind):
+            return Image.fromarray(to_eight_bits(np.asarray(picture).view(dtype)))
     if picture.mode.startswith(("I", "F")):
         return Image.fromarray(to_eight_bits(np.asarray(picture)))
     picture.load()
@@ -124,22 +126,33 @@ def _jpeg(picture: ImageFile.ImageFile, data: bytes, reduction: int) -> tuple[Im
     """With the reduction that is left to do. The decoder does up to 8, and is then several times as fast."""
     scale = min(reduction, 8) if min(picture.size) >= 8 else 1
 
-    def loaded(picture: ImageFile.ImageFile | None) -> Image.Image:
+    def loaded(picture: ImageFile.ImageFile | None, scale: int) -> Image.Image:
         assert picture
         picture.draft(None, (picture.width // scale, picture.height // scale))
         picture.decodermaxblock = len(data)  # one call, in which other threads run
         return _plain(picture)
 
     try:
-        return loaded(picture), reduction // scale
+        return loaded(picture, scale), reduction // scale
     except OSError:
         if data.endswith(_JPEG_END) or (picture.info.get("progressive") and not _has_every_scan(data)):
             raise
     # Some cameras leave out the end marker. The picture is whole if nothing that follows the data changes it.
-    first, second = (loaded(opened(io.BytesIO(data + filler + _JPEG_END))) for filler in (b"", _JPEG_FILLER))
+    first, second = (loaded(opened(io.BytesIO(data + filler + _JPEG_END)), 1) for filler in (b"", _JPEG_FILLER))
     if first.tobytes() != second.tobytes():
         raise EOFError
-    return first, reduction // scale
+    return first, reduction
+
+
+def _without_notes(data: bytes) -> bytes:
+    """A JPEG without its opening application segments, but for those that can matter: EXIF's, and a whole Adobe one."""
+    kept, start = [_JPEG_START], len(_JPEG_START)
+    while data[start] == 0xFF and (marker := data[start + 1]) in range(0xE0, 0xF0):
+        length = int.from_bytes(data[start + 2 : start + 4])
+        if marker == 0xE1 or (marker == 0xEE and length >= 14):
+            kept.append(data[start : start + 2 + length])
+        start += 2 + length
+    return b"".join([*kept, data[start:]])
 
 
 def _has_every_scan(data: bytes) -> bool:

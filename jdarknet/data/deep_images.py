@@ -1,4 +1,4 @@
-"""Images of more than eight bits a channel. Pillow reads the grey ones, but keeps only the top byte of colour."""
+"""The images that are beyond Pillow, most of them for having more than eight bits a colour."""
 
 import io
 from typing import Any
@@ -40,8 +40,10 @@ def _tiff(data: bytes) -> tuple[np.ndarray, int]:
         page = file.pages.first
         if page.imagewidth * page.imagelength > limits.IMAGE_PIXELS or page.samplesperpixel > 4 or page.imagedepth > 1:
             raise ValueError("too large")
+        if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
+            raise ValueError("neither grey nor RGB")
         is_beyond = page.compression == tifffile.COMPRESSION.LZW or page.predictor == tifffile.PREDICTOR.FLOATINGPOINT
-        if is_beyond and not page.is_tiled and page.dtype in (np.uint16, np.int16, np.float32):
+        if is_beyond and not page.is_tiled and page.dtype in (np.uint8, np.uint16, np.int16, np.float32):
             values = _by_ffmpeg(data, "tiff").view(page.dtype)[..., : page.samplesperpixel]
         else:
             values = page.asarray()

@@ -1,8 +1,10 @@
 """Augmented batches of images. The host chooses and decodes them, and the device that trains does the rest."""
 
+import functools
 from collections.abc import Generator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding
 
@@ -15,6 +17,11 @@ from jdarknet.data.input_sizes import size_at, training_sizes
 from jdarknet.data.sampling import Batch, Share, generator, joined, loader_threads, shares, shuffled
 from jdarknet.data.store import Images, Store
 from jdarknet.network.graph import Network
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _concatenated(parts: Sequence[Batch], axis: int) -> Batch:
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis), *parts)
 
 
 class ImageBatches:
@@ -37,13 +44,15 @@ class ImageBatches:
 
     def _on_device(self, share: Share, iterations: range, threads: int) -> Generator[Batch]:
         settings = self._net.settings
-        count = len(range(settings.whole_batch)[share.rows]) * settings.time_steps * self._tiles
-        store = Store(self._images, count, share.device, self._cache_bytes)
-        chosen = (self.choose(iteration, share.rows) for iteration in iterations)
-        for iteration, (sources, choice) in zip(iterations, store.stream(chosen, threads)):
+        rows = range(settings.whole_batch)[share.rows]
+        store = Store(self._images, len(rows), settings.time_steps * self._tiles, share.device, self._cache_bytes)
+        slices = [slice(first, first + store.rows) for first in rows[:: store.rows]]
+        stream = store.stream((self.choose(iteration, each) for iteration in iterations for each in slices), threads)
+        for iteration in iterations:
             key = np.array([self._seed, ~iteration]).astype(np.uint32)  # the step's own is [seed, iteration]
             with jax.default_device(share.device):
-                batch = augmented(self._net, self.size(iteration), key, sources, choice)
+                parts = [augmented(self._net, self.size(iteration), key, *next(stream)) for _ in slices]
+                batch = parts[0] if len(parts) == 1 else _concatenated(parts, int(self._net.is_recurrent))
             yield batch
 
     def choose(self, iteration: int, rows: slice) -> tuple[np.ndarray, Choice]:

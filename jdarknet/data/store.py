@@ -1,7 +1,7 @@
 """The decoded images of a training set, on the device that augments them.
 
 They lie end to end in one array whose shape never changes. Its first part keeps images until it is full: each epoch
-visits every image once, so evicting would gain nothing. The rest holds the others for one batch at a time.
+visits every image once, so evicting would gain nothing. The rest holds the others for one slice of a batch at a time.
 """
 
 import functools
@@ -23,7 +23,8 @@ from jdarknet.kernels.kernel import how_many, power_of_two
 from jdarknet.ops.target import device_memory
 
 _LOAD_PIXELS = 1 << 21  # are decoded by one task, and sent together
-_MOST_PIXELS = 1 << 30  # in either part, so that a place fits in 32 bits
+_MOST_PIXELS = 1 << 30  # are kept, so that a place fits in 32 bits
+_PASSING_PIXELS = 1 << 27  # are held besides, and about as many again are on their way
 _MEMORY_SHARE = 1 / 16
 _ABSENT = -1
 
@@ -72,24 +73,34 @@ def _written(pixels: jax.Array, start: int, new: jax.Array) -> jax.Array:
 
 
 class Store:
-    def __init__(self, images: Images, per_batch: int, device: jax.Device, cache_bytes: int | None) -> None:
-        """A batch shows up to `per_batch` images. By default a sixteenth of the device's memory keeps them."""
+    """Its `rows` are how many of a batch's may be asked for at once: all, or a divisor if their images are large."""
+
+    def __init__(self, images: Images, rows: int, per_row: int, device: jax.Device, cache_bytes: int | None) -> None:
+        """Each row shows up to `per_row` images. By default a sixteenth of the device's memory keeps them."""
         self._images, self._device, self._sizes = images, device, images.extents.prod(1, np.int64)
         cache_bytes = int(_MEMORY_SHARE * device_memory(device)) if cache_bytes is None else cache_bytes
-        total, largest = int(self._sizes.sum()), np.sort(self._sizes)[-per_batch:]
+        total, largest = int(self._sizes.sum()), np.sort(self._sizes)[::-1]
         self._capacity = min(cache_bytes // images.channels, total, _MOST_PIXELS)
-        passing = 0 if self._capacity == total else int(largest.sum())
-        if passing >= _MOST_PIXELS - _LOAD_PIXELS - largest[-1]:
-            raise MemoryError(f"a batch's images have up to {passing:,} pixels")
-        overhang = padded_length(min(max(_LOAD_PIXELS, int(largest[-1])), total))  # of the last load
+
+        def most_pixels(rows: int) -> int:
+            return int(largest[: rows * per_row].sum())
+
+        # Whatever the cache: a slice of another size may round differently.
+        divisors = (count for count in range(rows, 0, -1) if rows % count == 0)
+        self.rows = next((count for count in divisors if most_pixels(count) <= _PASSING_PIXELS), 1)
+        passing = 0 if self._capacity == total else most_pixels(self.rows)
+        overhang = padded_length(min(max(_LOAD_PIXELS, int(largest[0])), total))  # of the last load
         self._shape = self._capacity + passing + overhang, images.channels
-        self._loads_a_batch = how_many(int(largest.sum()), _LOAD_PIXELS)
+        if self._shape[0] > np.iinfo(np.int32).max:
+            raise DarknetError(f"images of up to {largest[0]:,} pixels are too large to train on; scale them down")
+        load = max(_LOAD_PIXELS, int(self._sizes.mean()))
+        self._loads_ahead = how_many(min(most_pixels(rows), _PASSING_PIXELS), load)
 
     def stream(self, batches: Iterable[tuple[np.ndarray, Any]], threads: int) -> Generator[tuple[Sources, Any]]:
         """For each array of indices, where those images are until the next; with whatever came beside it."""
         with jax.default_device(self._device):
             pixels = jnp.zeros(self._shape, np.uint8)
-        ahead = max(2 * threads, self._loads_a_batch + 2)
+        ahead = max(2 * threads, self._loads_ahead + 2)
         for step in ordered_map(self._sent, self._steps(batches), threads, ahead):
             if isinstance(step, _Ready):
                 yield Sources(pixels, step.start, step.extent), step.cargo

@@ -94,7 +94,7 @@ class Pipeline[Result]:
         while size >= 2 * count > 0:
             size //= 2
         is_decoded = count < math.inf and all(isinstance(image, np.ndarray) for image in images)
-        ahead = 2 * workers() + min(size, _FEW)
+        ahead = workers() + min(size, _FEW)
         read = map(self._read, images) if is_decoded else ordered_map(self._read, images, ahead=ahead, yielding=True)
         return self._through(read, size, self._run, eager)
 

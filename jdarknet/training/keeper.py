@@ -85,7 +85,7 @@ class Keeper(contextlib.AbstractContextManager):
         return notes
 
     def save(self, run: Run, notes: checkpoint.Notes) -> None:
-        """For a run that stops early."""
+        """Unless this iteration is saved already."""
         if self._writes and self._saved != int(run.iteration):
             self._save_all(self._on_host(run), notes, int(run.iteration))
 

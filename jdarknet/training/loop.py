@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,10 +28,11 @@ from jdarknet.ops.target import default_device, on_cpu
 from jdarknet.tasks.datasets import Dataset
 from jdarknet.tasks.task import task_of
 from jdarknet.training import memory
+from jdarknet.training.checkpoint import Notes
 from jdarknet.training.keeper import SAVE_EVERY, Evaluation, Keeper
 from jdarknet.training.problems import training_problems
 from jdarknet.training.record import Backup
-from jdarknet.training.start import Origin, Start, begin, describe
+from jdarknet.training.start import Origin, begin, describe
 from jdarknet.training.step import Run, sparing_step, step_memory, train_step
 
 EPOCHS_BETWEEN_SCORES = 4
@@ -125,8 +126,10 @@ def train(
             warn(f"the training data differ from those that {start.resumed} was trained on so far")
         start = start._replace(notes=start.notes._replace(training_data=checksum))
         keeper = Keeper(start, files, _evaluation(net, data, score, score_every), Path(chart) if chart else None, log)
-        with memory.explained(net), keeper:
-            return _loop(start, batches, loss, keeper, callbacks)
+        notes, iterations = start.notes, _iterations(start.net, start.run, start.notes.seed, batches, loss)
+        del start  # an accelerator would hold its arrays to the end
+        with memory.explained(net), keeper, contextlib.closing(iterations):
+            return _loop(iterations, net.settings.max_batches, notes, keeper, callbacks)
 
 
 def _batches_of(
@@ -170,26 +173,26 @@ class _Started(NamedTuple):
 
 
 def _loop(
-    start: Start, batches: Batches, loss: LossFunction | None, keeper: Keeper, callbacks: Sequence[Callable]
+    iterations: Iterator[_Started], last: int, notes: Notes, keeper: Keeper, callbacks: Sequence[Callable]
 ) -> Run:
-    """An accelerator runs the next iteration while this one is checked, logged and saved. Stopping drops that one."""
-    notes, began = start.notes, time.perf_counter()
-    with contextlib.closing(_iterations(start, batches, loss)) as started:
-        for iteration, run, on_device, waited in started if on_cpu() else one_ahead(started):
-            metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
-            if not math.isfinite(metrics["loss"]):
-                raise keeper.diverged(iteration)
-            average = notes.average_loss if math.isfinite(notes.average_loss) else metrics["loss"]
-            notes = notes._replace(average_loss=0.9 * average + 0.1 * metrics["loss"])
-            row = {"iteration": iteration, **metrics, "average_loss": notes.average_loss}
-            row |= {"seconds": time.perf_counter() - began, "waited": waited}
-            notes = keeper.after(run, notes, row)
-            answers = [callback(Progress(iteration, row, run)) for callback in callbacks]
-            if on_any_host(any(map(_says_stop, answers))):
-                keeper.save(run, notes)
-                break
-            began = time.perf_counter()
-    return run
+    """An accelerator runs the next iteration while this one is checked and logged. Stopping drops that one."""
+    started = iterations if on_cpu() else one_ahead(iterations)
+    while True:
+        began = time.perf_counter()
+        iteration, run, on_device, waited = next(started)
+        metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+        if not math.isfinite(metrics["loss"]):
+            raise keeper.diverged(iteration)
+        average = notes.average_loss if math.isfinite(notes.average_loss) else metrics["loss"]
+        notes = notes._replace(average_loss=0.9 * average + 0.1 * metrics["loss"])
+        row = {"iteration": iteration, **metrics, "average_loss": notes.average_loss}
+        row |= {"seconds": time.perf_counter() - began, "waited": waited}
+        notes = keeper.after(run, notes, row)
+        answers = [callback(Progress(iteration, row, run)) for callback in callbacks]
+        if on_any_host(any(map(_says_stop, answers))) or iteration == last:
+            keeper.save(run, notes)
+            return run
+        del run  # so that no more than two are ever held
 
 
 def _says_stop(answer: object) -> bool:
@@ -197,8 +200,8 @@ def _says_stop(answer: object) -> bool:
     return getattr(answer, "dtype", type(answer)) in (bool, np.dtype(bool)) and bool(answer)
 
 
-def _iterations(start: Start, batches: Batches, loss: LossFunction | None) -> Generator[_Started]:
-    net, run, settings = start.net, start.run, start.net.settings
+def _iterations(net: Network, run: Run, seed: int, batches: Batches, loss: LossFunction | None) -> Generator[_Started]:
+    settings = net.settings
     iterations = range(int(run.iteration) + 1, settings.max_batches + 1)
     by_image = PartitionSpec(*[None] * net.is_recurrent, sharing.AXIS)
     sharding = None if run.mesh is None else NamedSharding(run.mesh, by_image)
@@ -208,7 +211,7 @@ def _iterations(start: Start, batches: Batches, loss: LossFunction | None) -> Ge
             began = time.perf_counter()
             batch = next(stream)
             waited = time.perf_counter() - began
-            run, metrics = _step(net, run, batch, np.array([start.notes.seed, iteration], np.uint32), loss)
+            run, metrics = _step(net, run, batch, np.array([seed, iteration], np.uint32), loss)
             yield _Started(iteration, run, metrics, waited)
 
 

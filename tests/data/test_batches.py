@@ -115,6 +115,17 @@ def test_images_of_many_sizes_compile_once_and_large_ones_are_reduced(cfg, tmp_p
     assert ((short_sides >= 16) & (short_sides <= 32)).all()
 
 
+def test_a_batch_of_large_images_goes_in_slices(cfg, samples, monkeypatch):
+    frames = store.Images(["a.jpg"] * 999, 3, np.ones(999, int), np.tile(np.int32([3840, 2160]), (999, 1)))
+    assert store.Store(frames, 64, 4, jax.devices()[0], 0).rows == 4  # 16 frames are just under 2²⁷ pixels
+    batches = DetectorBatches(cfg(DETECTOR.format("mosaic=1 hue=.1", "")), samples, 0, cache_bytes=0)
+    x, truth = batch(batches)
+    monkeypatch.setattr(store, "_PASSING_PIXELS", 1)
+    sliced_x, sliced_truth = batch(batches)
+    np.testing.assert_allclose(sliced_x, x, atol=1)  # programs of other shapes round differently
+    np.testing.assert_allclose(sliced_truth, truth, atol=1e-6)
+
+
 def test_an_image_that_changes_size_is_named(cfg, samples):
     batches = DetectorBatches(cfg(DETECTOR.format("", "")), samples, 0)
     cv2.imwrite(str(samples[1].path), np.zeros((9, 9, 3), np.uint8))

@@ -5,10 +5,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import jdarknet as jd
-from jdarknet.data.images import SUFFIXES, read_header, read_image
+from jdarknet.data.images import SUFFIXES, checksum, read_header, read_image
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 RGB = np.dstack([GREY, GREY // 2, 255 - GREY])
@@ -113,6 +113,8 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, options):
         path.write_bytes(data[:size])
         with pytest.raises(jd.DarknetError, match="cannot be read"):
             read_image(path)
+        with pytest.raises(jd.DarknetError, match="cannot be read"):
+            checksum(path)
 
 
 COLOUR_LEVELS = np.dstack([LEVELS, LEVELS[:, ::-1], np.roll(LEVELS, 99, 1)])
@@ -150,6 +152,34 @@ def test_deep_tiffs_in_any_layout(tmp_path, deep, layout):
     np.testing.assert_array_equal(read_image(path), COLOUR_LEVELS)
 
 
+@pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
+@pytest.mark.parametrize("deep", [(LEVELS - 128).view(np.int8), LEVELS.astype(np.uint32) << 24], ids=["int8", "uint32"])
+def test_a_tiffs_integers_keep_their_sign(tmp_path, deep):
+    tifffile.imwrite(path := tmp_path / "a.tiff", deep)
+    np.testing.assert_array_equal(read_image(path, 1)[..., 0], LEVELS)
+
+
+def test_what_is_transparent_keeps_its_colour_when_reduced(tmp_path):
+    Image.new("RGBA", (8, 8), (10, 20, 30, 0)).save(path := tmp_path / "a.png")
+    assert (read_image(path, 3, reduction=2) == [10, 20, 30]).all()
+
+
+@pytest.mark.parametrize("segment", [b"\xe0\0\7JFIF\0", b"\xee\0\7Adobe", b"\xe2\0\x0eICC_PROFILE\0"])
+def test_a_jpegs_broken_notes_are_skipped(tmp_path, segment):
+    Image.fromarray(COLOUR_LEVELS).save(path := tmp_path / "a.jpg")
+    expected, data = read_image(path), path.read_bytes()
+    path.write_bytes(data[:2] + b"\xff" + segment + data[2:])
+    np.testing.assert_array_equal(read_image(path), expected)
+    assert read_header(path).size == (256, 64)
+
+
+def test_a_png_may_hold_much_text(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("XML:com.adobe.xmp", "x" * (2 << 20), zip=True)
+    Image.fromarray(RGB).save(path := tmp_path / "a.png", pnginfo=text)
+    np.testing.assert_array_equal(read_image(path), RGB)
+
+
 def test_a_cmyk_jpeg_reads_as_in_opencv(tmp_path):
     Image.fromarray(COLOUR_LEVELS).convert("CMYK").save(path := tmp_path / "a.jpg")
     np.testing.assert_allclose(read_image(path), cv2.imread(str(path))[..., ::-1], atol=2)
@@ -169,6 +199,8 @@ def test_the_limit_on_pixels_is_ours_and_not_pillows(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5)
     Image.fromarray(RGB).save(path := tmp_path / "a.png")
     np.testing.assert_array_equal(read_image(path), RGB)
+    Image.fromarray(RGB).save(tiff := tmp_path / "a.tiff", compression="tiff_lzw")
+    np.testing.assert_array_equal(read_image(tiff), RGB)
     data = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", 1 << 15, (1 << 15) + 1) + data[24:29]
     path.write_bytes(data[:12] + header + zlib.crc32(header).to_bytes(4) + data[33:])

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import chex
@@ -147,6 +148,19 @@ def test_the_next_iteration_starts_before_one_is_logged_and_a_stop_drops_it(as_o
         expected, _ = jd.train_step(net, expected, *batch, np.uint32([0, iteration]))
     for params in run.params, jd.load("cls.cfg", "backup/cls_last.weights")[1]:
         chex.assert_trees_all_close(params, expected.params, rtol=1e-4, atol=1e-6)
+
+
+def test_no_more_than_two_runs_are_held(as_on_an_accelerator, monkeypatch):
+    (net, batches), runs, alive, step = as_on_an_accelerator, [], [], loop.sparing_step
+
+    def counting(net, run, *others):
+        runs.append(weakref.ref(run))
+        alive.append(sum(each() is not None for each in runs))
+        return step(net, run, *others)
+
+    monkeypatch.setattr(loop, "sparing_step", counting)
+    jd.train(net, lambda iteration: batches[iteration - 1])
+    assert alive == [1] * 8  # beside the one that the step makes
 
 
 def test_a_loss_that_is_not_finite_leaves_good_weights(as_on_an_accelerator):
