@@ -18,9 +18,19 @@ from jdarknet.formats.errors import DarknetError
 
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "SUN"
 # Decoders meet damage with errors of every kind.
-_FAULTS: tuple[type[Exception], ...]
-_FAULTS = OSError, ValueError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, ArithmeticError
-_FAULTS += struct.error, zlib.error, Image.DecompressionBombError
+_FAULTS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    ArithmeticError,
+    struct.error,
+    zlib.error,
+    Image.DecompressionBombError,
+)
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _JPEG_FILLER = b"\xaa\xaa" + b"".join(b"\xff%c\xaa\xaa" % restart for restart in range(0xD0, 0xD8))
 _UPRIGHT = {  # by EXIF's orientation
