@@ -21,6 +21,7 @@ class Fitting(NamedTuple):
     places: np.ndarray  # with the next, the tables of one tile whose source starts at 0
     floats: np.ndarray
     share: tuple[float, float]  # of the width and the height that the image takes, about the centre
+    rows: np.ndarray | None  # of the image that are read, if those are few
 
 
 def _scaled_size(have: Size, want: Size, mode: Fit) -> Size:
@@ -30,6 +31,12 @@ def _scaled_size(have: Size, want: Size, mode: Fit) -> Size:
     if (width / have_width < height / have_height) == (mode == "letterbox"):
         return max(have_height * width // have_width, 1), width
     return height, max(have_width * height // have_height, 1)
+
+
+def _rows_read(positions: np.ndarray, height: int) -> np.ndarray | None:
+    doubt = 1e-6 * np.abs(positions).max() + 1e-3  # a device computes the positions in float32
+    rows = np.unique(np.floor([positions - doubt, positions, positions + 1, positions + 1 + doubt]).clip(0, height - 1))
+    return rows.astype(int) if len(rows) < height // 2 else None
 
 
 @functools.lru_cache(1024)
@@ -44,7 +51,8 @@ def fitting(shape: tuple[int, ...], dtype: np.dtype, size: Size, mode: Fit) -> F
     to_source = np.column_stack([np.diag(step), -corner * step])
     fill = np.full(shape[2], _GREY * (255 if dtype == np.uint8 else 1))
     places, floats = Tiles(np.array(0), have, part, to_source, fill, np.zeros(0)).tables()
-    return Fitting(np.asarray(places), np.asarray(floats), tuple(scaled / want))
+    rows = _rows_read(to_source[1, 1] * np.arange(size[0]) + to_source[1, 2], shape[0])
+    return Fitting(np.asarray(places), np.asarray(floats), tuple(scaled / want), rows)
 
 
 def _out_of_one(colours: Sequence[Array], terms: Sequence[Array]) -> Sequence[Array]:
@@ -79,5 +87,5 @@ def resize(
     require_shape("an image", image, [None] * 3, "[H, W, C]")
     if image.dtype != np.uint8 and not jnp.issubdtype(image.dtype, jnp.floating):
         raise ValueError(f"an image is uint8, or floats in [0, 1], not {image.dtype}")
-    places, floats, _ = fitting(image.shape, image.dtype, size, fit)
+    places, floats, *_ = fitting(image.shape, image.dtype, size, fit)
     return fitted(Sources.of([image]).pixels, places[None], floats[None], size)[0]

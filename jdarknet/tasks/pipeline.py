@@ -126,8 +126,8 @@ class Pipeline[Result]:
 
 def _input(images: list[np.ndarray], fittings: list[Fitting], count: int, size: tuple[int, ...]) -> Array:
     """The network's input, filled up to `count` with copies of the first image."""
-    pixels, starts = packed(images)
-    places, floats, _ = zip(*fittings, *fittings[:1] * (count - len(images)))
+    pixels, starts = packed(images, [each.rows for each in fittings])
+    places, floats, *_ = zip(*fittings, *fittings[:1] * (count - len(images)))
     table = np.array(places)
     table[: len(starts), 0] = starts
     return fitted(pixels, table, np.array(floats), size)

@@ -51,6 +51,15 @@ def test_images_of_many_sizes_compile_few_programs(model, caplog):
         np.testing.assert_allclose(together.scores, alone.scores, atol=1e-5)
 
 
+@pytest.mark.parametrize("fit", ["stretch", "letterbox", "crop"])
+def test_a_large_image_sends_every_row_that_is_read(cfg, fit):
+    net = cfg("[net] width=9 height=12 channels=1 [activation] activation=linear")
+    classify = jd.classifier(net, *jd.init(net, jax.random.key(0)), fit)
+    for height in 100, 111, 30_001:
+        image = np.random.default_rng(height).integers(1, 256, (height, 150, 1), np.uint8)
+        np.testing.assert_allclose(classify(image), jd.augment.resize(image, (12, 9), fit=fit).ravel(), atol=1e-6)
+
+
 @pytest.mark.parametrize(("is_live", "most"), [(True, 2), (False, 25)])
 def test_a_video_holds_few_frames(model, is_live, most):
     taken = []

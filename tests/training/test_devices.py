@@ -108,7 +108,7 @@ def test_programs_for_cuda_never_call_the_host(project, monkeypatch):
     samples = jd.open_dataset(net, project / "det.data").train.samples
     indices, choice = DetectorBatches(net, samples, 0).choose(1, slice(None))
     pixels, start = np.zeros((999, 3), np.uint8), np.zeros(indices.shape, np.int32)
-    places, floats, _ = fitting((9, 9, 3), pixels.dtype, (32, 32), "letterbox")
+    places, floats, *_ = fitting((9, 9, 3), pixels.dtype, (32, 32), "letterbox")
 
     def train(run, sources, choice):
         return jd.train_step(net, run, *augmented(net, (32, 32), KEY, sources, choice), KEY)
