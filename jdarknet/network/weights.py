@@ -16,6 +16,7 @@ from jdarknet.formats.weights import Version, WeightsFile, open_weights, write_w
 from jdarknet.layers.affine import ROLLING_BATCHES
 from jdarknet.layers.base import Slot, stored_size
 from jdarknet.layers.dialect import dialect_of
+from jdarknet.layers.head import DetectionHead
 from jdarknet.network.damage import warn_of_damage, warn_of_zero_tail
 from jdarknet.network.graph import Network, Node
 from jdarknet.network.packing import unpack
@@ -23,6 +24,8 @@ from jdarknet.network.variables import Params, State, assemble, check_shapes, im
 from jdarknet.ops.arrays import AnyArray, Key
 
 _STATISTICS = ("scales", "rolling_mean", "rolling_variance", "rolling_batches")
+
+_HEAD_SCALE = 0.01
 
 
 def _file_axes(slot: Slot, version: Version) -> tuple[int, ...]:
@@ -123,7 +126,8 @@ def load_backbone(net: Network, weights: PathLike, key: Key, source: Network | N
         weights: a complete file, or one that ends between two layers, such as yolov4-tiny.conv.29.
         key: for the layers left over.
         source: the network that the file was written for, if it is another. Every layer that has the same place
-            and shapes in both is kept, and the count of images seen starts again.
+            and shapes in both is kept, and the count of images seen starts again. A fresh layer that feeds a
+            detection head gets a hundredth of its random weights, so that every box starts near its anchor.
 
     Returns:
         The params, the state, and the indices of the layers that were filled.
@@ -142,9 +146,15 @@ def load_backbone(net: Network, weights: PathLike, key: Key, source: Network | N
 
     filled = [index for index, pair in enumerate(zip(net.nodes, (source or net).nodes)) if fits(*pair)]
     kept, fresh = {net.nodes[index].name for index in filled}, init(net, key)
+    # Trained features are large. A box that they blow up gets almost no gradient from an IoU loss, and may stay so.
+    heads = [index for index in net.heads if source and isinstance(net.layers[index], DetectionHead)]
+    feeders = {net.nodes[net.feeder(index)[0]].name for index in heads}
 
     def value(node: Node, name: str, slot: Slot) -> AnyArray:
-        return found[node.name][name] if node.name in kept and name in found[node.name] else lookup(*fresh, node, name)
+        if node.name in kept and name in found[node.name]:
+            return found[node.name][name]
+        array = lookup(*fresh, node, name)
+        return _HEAD_SCALE * array if node.name in feeders and slot.role == "weight" else array
 
     params, state = assemble(net, value, 0 if source else file.seen)
     warn_of_damage(weights, [net.nodes[index] for index in filled], params, state)

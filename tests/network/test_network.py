@@ -142,3 +142,13 @@ def test_a_backbone_is_read_in_the_order_of_its_header(cfg, tmp_path):
     jd.save_weights(theirs, params, state, tmp_path / "w")
     loaded = jd.load_backbone(cfg("[net] inputs=3 [lstm] output=2 [conn]"), tmp_path / "w", jax.random.key(1))
     jax.tree.map(np.testing.assert_array_equal, loaded.params["000_lstm"], params["000_lstm"])
+
+
+def test_a_fresh_head_on_another_networks_features_starts_small(cfg, tmp_path):
+    text = "[net] width=8 height=8 channels=3 [conv] filters=4 [conv] filters={} [yolo] classes={}"
+    source, net = cfg(text.format(6, 1)), cfg(text.format(7, 2))
+    jd.save_weights(source, *jd.init(source, KEY), tmp_path / "a.weights")
+    params, _, filled = jd.load_backbone(net, tmp_path / "a.weights", KEY, source)
+    assert filled == [0]
+    expected = jd.init(net, KEY)[0]["001_convolutional"]["weights"] / 100
+    np.testing.assert_allclose(params["001_convolutional"]["weights"], expected, rtol=1e-6)
