@@ -20,6 +20,13 @@ class Cropping(NamedTuple):
     angle: float
     flips: bool
 
+    @classmethod
+    def of(
+        cls, size: Size, least: float | None, most: float | None, aspect: float, angle: float, flips: bool
+    ) -> Cropping:
+        """By default the short side is scaled to between once and twice the width."""
+        return cls(size, (round(least or size[1]), round(most or 2 * size[1])), aspect, angle, flips)
+
     def to_source(self, draws: Array, extent: AnyArray) -> Array:
         (least, most), output = sorted(self.short_sides), np.array(self.size[::-1], np.float32)
         aspect = random_scale(draws[:2], self.aspect)
@@ -66,6 +73,6 @@ def random_crop(
     """
     require_pictures(image)
     sources = Sources.of([image])
-    cropping = Cropping(size, (min_crop or size[1], max_crop or 2 * size[1]), aspect, angle, flip)
+    cropping = Cropping.of(size, min_crop, max_crop, aspect, angle, flip)
     to_source = cropping.to_source(jax.random.uniform(key, (CROP_DRAWS,), jnp.float32), sources.extent[0])
     return painted(sources, sources.tiles(whole(frame_of(size))[None], to_source[None]), size)

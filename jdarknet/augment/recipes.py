@@ -59,10 +59,10 @@ def mixes(settings: Settings) -> list[Mix]:
 
 
 def cropping(settings: Settings) -> Cropping:
-    least = settings.min_ratio * settings.width if settings.min_ratio else settings.min_crop or settings.width
-    most = settings.max_ratio * settings.width if settings.max_ratio else settings.max_crop or 2 * settings.width
+    least = settings.min_ratio * settings.width if settings.min_ratio else settings.min_crop
+    most = settings.max_ratio * settings.width if settings.max_ratio else settings.max_crop
     size = settings.height, settings.width
-    return Cropping(size, (round(least), round(most)), settings.aspect, settings.angle, settings.flip)
+    return Cropping.of(size, least, most, settings.aspect, settings.angle, settings.flip)
 
 
 class _Plan(NamedTuple):

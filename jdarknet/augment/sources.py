@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int, Real, UInt8
 
 from jdarknet.ops.arrays import AnyArray, Array, require_shape
-from jdarknet.ops.painting import SLACK, Finish, Tiles, paint
+from jdarknet.ops.painting import SLACK, Tiles, paint
 
 type Picture = UInt8[AnyArray, "height width channels"]
 type Labels = Float[AnyArray, "boxes 5"]  # rows of (class, cx, cy, w, h) in shares of the image, or of zeros
@@ -46,10 +46,10 @@ def unchanged(colours: Sequence[Array], terms: Sequence[Array]) -> Sequence[Arra
     return colours
 
 
-def painted(sources: Sources, tiles: Tiles, size: Size, finish: Finish = unchanged) -> Array:
+def painted(sources: Sources, tiles: Tiles, size: Size) -> Array:
     """One image."""
     places, floats = tiles.tables()
-    return paint(sources.pixels, (places[None], floats[None]), size, finish, np.uint8)[0]
+    return paint(sources.pixels, (places[None], floats[None]), size, unchanged, np.uint8)[0]
 
 
 def frame_of(size: tuple[int, ...]) -> np.ndarray:

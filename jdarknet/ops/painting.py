@@ -14,7 +14,7 @@ from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import how_many
-from jdarknet.kernels.nests.painting import PAIR_BYTES, Painting
+from jdarknet.kernels.nests.painting import AFFINE, PAIR_BYTES, Painting
 from jdarknet.ops.arrays import AnyArray, Array, namespace
 from jdarknet.ops.primitives import Op
 
@@ -34,7 +34,7 @@ class Tiles(NamedTuple):
 
     def tables(self) -> tuple[AnyArray, AnyArray]:
         """The integers and the floats, side by side."""
-        xp, affine = namespace(*self), self.to_source.reshape(*self.start.shape, 6)
+        xp, affine = namespace(*self), self.to_source.reshape(*self.start.shape, AFFINE)
         places = xp.concatenate([self.start[..., None], self.extent, self.part], -1, dtype=np.int32)
         return places, xp.concatenate([affine, self.fill, self.terms], -1, dtype=np.float32)
 
@@ -136,7 +136,7 @@ class _Paint(Op):
     def kernel(self, host: Host, *arrays: Any, spec: _Spec) -> Sequence[Array]:
         places, floats, pixels = arrays[0].array, arrays[1].array, arrays[2]
         (batch, tiles, fields), (count, channels) = floats.shape, pixels.shape
-        inputs = [jax.ShapeDtypeStruct((1,), np.float32)] * (fields - 6)
+        inputs = [jax.ShapeDtypeStruct((1,), np.float32)] * (fields - AFFINE)
         finish = Formula.of(Graph.of(jax.make_jaxpr(functools.partial(spec.finished, channels))(*inputs)))
         kernel = Painting(host, (batch, *spec.size, channels), tiles, finish, spec.dtype == np.uint8)
         return calls.run(kernel, places, floats, pixels, jnp.int32([count - how_many(PAIR_BYTES, channels)]))

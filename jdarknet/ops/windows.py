@@ -45,9 +45,7 @@ class Window(NamedTuple):
     def axes(self, size: Sequence[int]) -> tuple[Axis, Axis]:
         """As kernels describe it, over a map of this height and width."""
         befores = [before for before, _ in self.padding]
-        rows, columns = map(
-            Axis, size, self.output_size(size), self.size, self.stride, befores, self.dilation, strict=False
-        )
+        rows, columns = map(Axis, size, self.output_size(size), self.size, self.stride, befores, self.dilation)
         return rows, columns
 
     def inside(self, size: Sequence[int]) -> np.ndarray:

@@ -15,7 +15,7 @@ from jdarknet.kernels.nests.geometry import share, starts
 
 PAIR_BYTES = 8  # one load reads a pixel and its right neighbour
 PLACES = 7  # a tile's integers: its source's start, width and height, and its own left, top, right and bottom
-_AFFINE = 6
+AFFINE = 6  # a tile's first floats
 _PIXELS_A_TASK = 1 << 13
 _Span = tuple[Index, Index]
 
@@ -100,10 +100,10 @@ class Painting(Kernel):
             self._write_row(room.colours, result, (image * height + row) * (width * channels))
 
     def _tile(self, places: Pointer, floats: Pointer, index: Index) -> _Tile:
-        lanes, count, terms_start = self.host.lanes, _AFFINE + self.finish.inputs, _AFFINE + self.shape[3]
+        lanes, count, terms_start = self.host.lanes, AFFINE + self.finish.inputs, AFFINE + self.shape[3]
         start, width, height = (Words.repeat(places + (index * PLACES + field), lanes) for field in range(3))
         values = [Floats.repeat(floats + (index * count + field), lanes) for field in range(count)]
-        return _Tile(start, width, height, values[:_AFFINE], values[_AFFINE:terms_start], values[terms_start:])
+        return _Tile(start, width, height, values[:AFFINE], values[AFFINE:terms_start], values[terms_start:])
 
     def _store(self, values: Sequence[Value], planes: Pointer, vector: Index) -> None:
         for plane, value in enumerate(values):
@@ -155,9 +155,7 @@ class Painting(Kernel):
         (*_, width, channels), lanes = self.shape, self.host.lanes
         count = min(width, lanes) * channels
         for start in starts(width, lanes):
-            values = interleaved(
-                [Floats.load(planes + (plane * self.pitch + start), lanes) for plane in range(channels)]
-            )
+            values = interleaved(self._load(planes + start, channels, 0))
             if self.is_bytes:
                 values.to_words().store_bytes(result.byte(offset + start * channels), count)
             else:
