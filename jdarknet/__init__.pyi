@@ -20,9 +20,13 @@ from .network.variables import images_seen as images_seen
 from .network.variables import init as init
 from .network.weights import load_backbone as load_backbone
 from .network.weights import save_weights as save_weights
+from .published.fetching import download as download
+from .reporting.report import report as report
+from .results.detections import Detection as Detection
+from .results.detections import Detections as Detections
 from .tasks.classify import classifier as classifier
 from .tasks.datasets import Dataset as Dataset
-from .tasks.detect import Detections as Detections
+from .tasks.detect import Detector as Detector
 from .tasks.detect import detector as detector
 from .tasks.task import batches as batches
 from .tasks.task import evaluate as evaluate

@@ -10,7 +10,7 @@ import pytest
 
 import jdarknet as jd
 from jdarknet.data.detection_folder import open_set
-from jdarknet.reporting import captions
+from jdarknet.results import captions
 
 pytestmark = pytest.mark.filterwarnings("ignore::jdarknet.DarknetWarning")
 DETECT, CHECK = "detect m.cfg m.weights", "check ds-training/ds.data ds-training/ds.cfg"

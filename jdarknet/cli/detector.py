@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,17 +11,15 @@ from jdarknet.cli import outputs
 from jdarknet.cli.inputs import Named, is_live, load_model, named_images, process
 from jdarknet.cli.outputs import Outputs, UniqueNames
 from jdarknet.cli.signals import Signals
-from jdarknet.data.images import read_image
 from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.pictures import is_drawn, picture_name, write_picture
 from jdarknet.formats.datafile import read_data, read_names
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import write_text
 from jdarknet.network.graph import Network
-from jdarknet.reporting import results
-from jdarknet.reporting.drawing import draw
-from jdarknet.tasks.detect import Detections, class_count, detector
-from jdarknet.tasks.pipeline import Pipeline
+from jdarknet.results import files
+from jdarknet.results.detections import Detections
+from jdarknet.tasks.detect import Detector, class_count, detector
 
 _PICTURE = Path("predictions.jpg")
 
@@ -33,15 +31,17 @@ def require_names(net: Network, names: Sequence[str], source: object, mapped: bo
         )
 
 
-def load_detector(arguments: argparse.Namespace, names: list[str] | None) -> tuple[Pipeline[Detections], list[str]]:
+def load_detector(arguments: argparse.Namespace, names: list[str] | None) -> Detector:
     net, params, state = load_model(arguments)
     if names is None:
-        names = _names_nearby(net, Path(arguments.cfg))
+        names = list(net.class_names) if arguments.published else _names_nearby(net, Path(arguments.cfg))
     require_names(net, names, arguments.names or getattr(arguments, "data", None))
-    return detector(net, params, state, arguments.thresh, letter_box=arguments.letter_box, hier=arguments.hier), names
+    options = {name: getattr(arguments, name) for name in ("thresh", "letter_box", "hier", "agnostic", "tile")}
+    classes = arguments.classes and [int(c) if c.isdecimal() and c not in names else c for c in arguments.classes]
+    return detector(net, params, state, names=names, classes=classes, **options)
 
 
-def _fitting_names(net: Network, paths: Iterator[Path]) -> dict[tuple[str, ...], Path]:
+def _fitting_names(net: Network, paths: Iterable[Path]) -> dict[tuple[str, ...], Path]:
     fitting = {}
     for path in sorted(paths):
         with contextlib.suppress(DarknetError):  # nobody asked for this file
@@ -51,8 +51,8 @@ def _fitting_names(net: Network, paths: Iterator[Path]) -> dict[tuple[str, ...],
 
 
 def _names_nearby(net: Network, cfg: Path) -> list[str]:
-    """The one names file beside the cfg that fits, or Darknet's data/coco.names; else the classes' numbers."""
-    for paths in cfg.parent.glob("*.[nN][aA][mM][eE][sS]"), Path("data").glob("coco.names"):
+    """The cfg's own names file; the one beside it that fits; Darknet's data/coco.names; else the classes' numbers."""
+    for paths in [cfg.with_suffix(".names")], cfg.parent.glob("*.[nN][aA][mM][eE][sS]"), [Path("data/coco.names")]:
         if len(fitting := _fitting_names(net, paths)) == 1:
             names, path = fitting.popitem()
             print(f"notice: the class names are those of {path}; -names FILE chooses others", file=sys.stderr)
@@ -61,15 +61,15 @@ def _names_nearby(net: Network, cfg: Path) -> list[str]:
     return [str(index) for index in range(class_count(net))]
 
 
-def print_found(found: Detections, names: Sequence[str], boxes: bool) -> None:
+def print_found(found: Detections, boxes: bool) -> None:
     lines = []
-    for (left, top, width, height), score, kind in sorted(
-        zip(found.boxes.tolist(), found.scores.tolist(), found.classes)
+    for (left, top, width, height), score, name in sorted(
+        zip(found.boxes.tolist(), found.scores.tolist(), found.names)
     ):
         box = (
             f"\t(left_x: {round(left):4}   top_y: {round(top):4}   width: {round(width):4}   height: {round(height):4})"
         )
-        lines.append(f"{names[kind]}: {100 * score:.0f}%{box if boxes else ''}\n")
+        lines.append(f"{name}: {100 * score:.0f}%{box if boxes else ''}\n")
     sys.stdout.write("".join(lines))
 
 
@@ -131,16 +131,16 @@ def _test(arguments: argparse.Namespace, given_names: list[str] | None, folder: 
         images = plan.without_own_pictures(images)
         for image in images:
             plan(image.path)
-    pipeline, names = load_detector(arguments, given_names)
+    pipeline = load_detector(arguments, given_names)
     failures: list[str] = []
     # Someone who sends paths one by one may look at predictions.jpg after each; else only the last would be seen.
     saves_each, unsaved = arguments.out_folder or is_live(arguments.image), None
-    with Signals() as signals, results.json_array(arguments.out) as append, signals.printing():
+    with Signals() as signals, files.json_array(arguments.out) as append, signals.printing():
         stream = signals.until_stopped(process(pipeline, images, failures))
         for frame, ((name, path), found, timing) in enumerate(stream, 1):
-            append(results.frame_record(found, frame, name, names))
+            append(files.frame_record(found, frame, name))
             print(timing)
-            print_found(found, names, arguments.ext_output)
+            print_found(found, arguments.ext_output)
             try:
                 targets = plan(path)
             except DarknetError as error:  # for a path that has only just arrived
@@ -149,21 +149,21 @@ def _test(arguments: argparse.Namespace, given_names: list[str] | None, folder: 
                 continue
             _save_labels(targets, found)
             if saves_each:
-                _save(targets.picture, path, found, names)
+                _save(targets.picture, found)
             else:
-                unsaved = path, found
-    if unsaved:
-        _save(_PICTURE, *unsaved, names)
+                unsaved = found
+    if unsaved is not None:
+        _save(_PICTURE, unsaved)
     return signals.status or int(bool(failures))
 
 
 def _save_labels(targets: _Targets, found: Detections) -> None:
     if targets.labels and not targets.labels.exists():
-        write_text(targets.labels, results.label_lines(found))
+        write_text(targets.labels, files.label_lines(found))
     elif kept := targets.labels or next(iter(targets.kept_labels), None):
         print(f"notice: kept the labels in {kept}", file=sys.stderr)
 
 
-def _save(target: Path, source: Path, found: Detections, names: Sequence[str]) -> None:
-    write_picture(target, draw(read_image(source), found, names))
+def _save(target: Path, found: Detections) -> None:
+    write_picture(target, found.draw())
     print(f"Saved {target}", file=sys.stderr)

@@ -11,6 +11,7 @@ from jdarknet.cli.detector import require_names
 from jdarknet.cli.inputs import load_model
 from jdarknet.cli.outputs import Outputs, UniqueNames
 from jdarknet.cli.progress import tracked
+from jdarknet.cli.reports import announce, claim_report
 from jdarknet.data.detection_set import DetectionSet, read_detection_set
 from jdarknet.formats.datafile import DataFile, read_data
 from jdarknet.formats.errors import DarknetError, raise_all
@@ -18,9 +19,12 @@ from jdarknet.formats.files import write_text
 from jdarknet.formats.paths import distinct_names
 from jdarknet.formats.tree import ClassMap
 from jdarknet.projects.anchors import find_anchors
-from jdarknet.reporting import results
+from jdarknet.reporting.detection import examine
+from jdarknet.reporting.report import write_report
+from jdarknet.results import files
+from jdarknet.results.detections import Detections
 from jdarknet.tasks import metrics
-from jdarknet.tasks.detect import Detections, detector, last_head
+from jdarknet.tasks.detect import detector, last_head
 
 
 def _read(data: DataFile, names: list[str], split: str, labelled: bool = True) -> DetectionSet:
@@ -49,10 +53,18 @@ def _detect_all(
 def mean_average_precision(arguments: argparse.Namespace) -> None:
     data = read_data(arguments.data)
     data.refuse("difficult")
+    folder = arguments.report and claim_report(Outputs(arguments), arguments.report)
     names, images, stream = _detect_all(arguments, data, metrics.MAP_THRESH, 0.45, labelled=True)
-    result = metrics.evaluate(
-        stream, images.samples, len(names), arguments.iou_thresh, arguments.thresh, arguments.points, coco=True
-    )
+    options = arguments.iou_thresh, arguments.thresh, arguments.points
+    if not folder:
+        _print_scores(arguments, names, metrics.evaluate(stream, images.samples, len(names), *options, coco=True))
+        return
+    result, findings = examine(stream, images.samples, names, *options)
+    _print_scores(arguments, names, result)
+    announce(write_report(findings, folder), folder)
+
+
+def _print_scores(arguments: argparse.Namespace, names: list[str], result: metrics.DetectionScores) -> None:
     print(f" detections_count = {result.detections}, unique_truth_count = {result.truths.sum()}")
     for index, (name, ap, tp, fp) in enumerate(zip(names, *result[:3])):
         print(f"class_id = {index}, name = {name}, ap = {100 * ap:.2f}%   \t (TP = {tp}, FP = {fp})")
@@ -75,17 +87,17 @@ def valid(arguments: argparse.Namespace) -> None:
     if kind == "coco":
         name = f"{(arguments.out or 'coco_results').removesuffix('.json')}.json"
         path = claims.claim(folder / name, outputs.DETECTIONS)
-        categories = images.category_ids or results.default_category_ids(len(names))
-        with results.json_array(path) as append:
+        categories = images.category_ids or files.default_category_ids(len(names))
+        with files.json_array(path) as append:
             for found, sample in zip(stream, images.samples):
-                for row in results.coco_rows(found, sample.id, categories):
+                for row in files.coco_rows(found, sample.id, categories):
                     append(row)
         print(f"Saved {path}")
         return
     prefix, unique = arguments.out or "comp4_det_test_", UniqueNames()
     paths = [claims.claim(unique(folder / f"{prefix}{_file_name(name)}.txt"), outputs.VOC_RESULTS) for name in names]
     ids = distinct_names([sample.path for sample in images.samples])
-    results.write_by_class(paths, (line for found, id_ in zip(stream, ids) for line in results.voc_lines(found, id_)))
+    files.write_by_class(paths, (line for found, id_ in zip(stream, ids) for line in files.voc_lines(found, id_)))
     print(f"Saved {folder / prefix}*.txt")
 
 

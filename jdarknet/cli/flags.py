@@ -78,6 +78,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     "hier": _value("T", "how far to follow a class hierarchy", _SHARE, 0.5),
     "letter_box": _switch("keep the aspect ratio"),
     "ext_output": _switch("print the boxes too"),
+    "classes": _value("A,B", "keep just these classes, by name or number", _listed(str.strip)),
+    "agnostic": _switch("let boxes of different classes suppress each other"),
+    "tile": _value("PIXELS", "also detect in overlapping tiles this wide, for small objects", _within(int, 2, 2**31)),
+    "report": _value("FOLDER", "write curves, confusions, figures and the worst images here"),
     "out": _value("NAME", "where the result goes"),
     "out_folder": _value("FOLDER", "save every picture here, not just the last as predictions.jpg"),
     "save_labels": _switch("write a label file for each image that has none"),
@@ -106,4 +110,5 @@ FLAGS: dict[str, dict[str, Any]] = {
 COMMON = "set dialect import srand i nogpu dont_show show"
 TRAINING = "clear weights_cfg teacher teacher_cfg holdout backup gpus coordinator hosts host mjpeg_port json_port"
 IMAGE_TRAINING = f"{TRAINING} mAP_epochs cache_mb show_imgs"
-TESTING = "thresh hier letter_box ext_output out out_folder save_labels"
+DETECTING = "thresh hier letter_box classes agnostic tile ext_output"
+TESTING = f"{DETECTING} out out_folder save_labels"

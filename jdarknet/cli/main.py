@@ -11,7 +11,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jdarknet.cli.flags import COMMON, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
+from jdarknet.cli import published
+from jdarknet.cli.flags import COMMON, DETECTING, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
 from jdarknet.cli.signals import Stopped, never_swallowed
 from jdarknet.cli.wording import in_flags
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
@@ -38,8 +39,9 @@ class Command(NamedTuple):
 COMMANDS = {
     "demo": Command("project.demo", "", "out", "draw a small data set, train a detector on it, and show the result"),
     "new": Command(
-        "project.new", "FOLDER [CFG] [WEIGHTS]", "out names width height", "set up training for labelled images"
+        "project.new", "FOLDER [CFG] [WEIGHTS]", "out names width height", "set up training for a folder of images"
     ),
+    "models": Command("published.models", "", "", "list the published models whose names stand for CFG WEIGHTS"),
     "check": Command("training.check", "DATA CFG", "show_imgs", "report every problem with a data set and a cfg"),
     "detect": Command(
         "detector.detect", "CFG WEIGHTS [IMAGE]", f"{TESTING} names", "detector test, with no .data file"
@@ -54,13 +56,13 @@ COMMANDS = {
     "detector demo": Command(
         "video.demo",
         "DATA CFG WEIGHTS [VIDEO]",
-        "thresh hier letter_box ext_output out_filename json_file_output c mjpeg_port json_port",
+        f"{DETECTING} out_filename json_file_output c mjpeg_port json_port",
         "find objects in a video",
     ),
     "detector map": Command(
         "evaluation.mean_average_precision",
         "DATA CFG WEIGHTS",
-        "iou_thresh points thresh letter_box",
+        "iou_thresh points thresh letter_box report",
         "measure mean average precision",
     ),
     "detector valid": Command(
@@ -72,7 +74,7 @@ COMMANDS = {
     "classifier train": Command(
         "training.classifier", "DATA CFG [WEIGHTS]", f"topk {IMAGE_TRAINING}", "train a classifier"
     ),
-    "classifier valid": Command("classifier.valid", "DATA CFG WEIGHTS", "t", "measure top-1 and top-k accuracy"),
+    "classifier valid": Command("classifier.valid", "DATA CFG WEIGHTS", "t report", "measure top-1 and top-k accuracy"),
     "classifier predict": Command(
         "classifier.predict", "DATA CFG WEIGHTS [IMAGE]", "t", "classify an image, a folder, or paths on standard input"
     ),
@@ -124,7 +126,12 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         f"jdarknet {name}", f"jdarknet {name} {command.arguments} [-flags]", command.summary
     )
-    for argument in command.arguments.split():
+    usage = command.arguments.split()
+    try:
+        words = published.expanded(usage, words)
+    except DarknetError as error:
+        parser.error(str(error))
+    for argument in usage:
         parser.add_argument(
             argument.strip("[]").lower(), nargs="?" if "[" in argument else None, help=argparse.SUPPRESS
         )
@@ -161,6 +168,7 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
     warnings.filterwarnings("ignore", module="PIL")  # of metadata, and naming no file
     warnings.filterwarnings("always", cache.UNREADABLE)
     module, function = COMMANDS[name].function.split(".")
+    published.fetch(arguments)
     with devices.configured(arguments):
         for each in vars(arguments)["import"]:
             extensions.import_module(each)

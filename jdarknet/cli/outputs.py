@@ -46,6 +46,7 @@ def _starting(pattern: bytes) -> Callable[[Path], object]:
 
 PICTURE = Kind("a picture that jdarknet drew", is_drawn)
 DETECTIONS = Kind("JSON detections", _starting(rb'\[\s*(\]|$|\{\s*"(frame_id|image_id)")'))
+REPORT = Kind("a report", _starting(rb'\{\s*"task": "(detector|classifier)",\s*"images"'))
 VOC_RESULTS = Kind("VOC results", _starting(rb"[^\n]+( -?\d+\.\d{6}){5}\n"))
 SWEEP_TABLE = Kind("the table of a sweep", _starting(rb"run,loss,"))
 SWEEP_SUMMARY = Kind("the summary of a sweep", _starting(rb"setting,runs,"))

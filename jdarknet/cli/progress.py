@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import datetime
 import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,27 +11,39 @@ from typing import Any
 from jdarknet.network.graph import Network
 
 
-def _bar() -> Any:
+def _bar(*, timed: bool) -> Any:
     from rich import progress
 
-    text = progress.TextColumn("{task.description}", markup=False)
-    return progress.Progress(
-        progress.BarColumn(20), progress.MofNCompleteColumn(), progress.TimeRemainingColumn(), text
-    )
+    clock, text = [progress.TimeRemainingColumn()] * timed, progress.TextColumn("{task.description}", markup=False)
+    return progress.Progress(progress.BarColumn(20), progress.MofNCompleteColumn(), *clock, text)
+
+
+class _Pace:
+    """The median of recent iterations, which compiling does not move. The first is all compilation, and is left out."""
+
+    def __init__(self, last: int) -> None:
+        self._last, self._begun, self._seconds = last, False, collections.deque[float](maxlen=100)
+
+    def seconds_left(self, row: dict[str, Any]) -> float | None:
+        if not self._begun:
+            self._begun = True
+            return None
+        self._seconds.append(row["seconds"])
+        return statistics.median_low(self._seconds) * (self._last - row["iteration"])
 
 
 def tracked[T](items: Iterable[T], total: int) -> Iterator[T]:
     if not sys.stdout.isatty():
         yield from items
         return
-    with _bar() as bar:
+    with _bar(timed=True) as bar:
         yield from bar.track(items, total, description="images")
 
 
 @contextlib.contextmanager
 def training_report(net: Network, device: str, score_name: str) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields the function that shows an iteration's metrics."""
-    settings, seconds = net.settings, collections.deque[float](maxlen=100)
+    settings, pace = net.settings, _Pace(net.settings.max_batches)
 
     def show_score(row: dict[str, Any]) -> None:
         if "score" in row and score_name.startswith("mAP"):
@@ -41,8 +54,8 @@ def training_report(net: Network, device: str, score_name: str) -> Iterator[Call
             print(f" {score_name} = {row['score']:f}", flush=True)
 
     def line(row: dict[str, Any]) -> None:
-        seconds.append(row["seconds"])
-        hours = statistics.median(seconds) * (settings.max_batches - row["iteration"]) / 3600
+        left = pace.seconds_left(row)
+        hours = -1 if left is None else left / 3600  # Darknet's first line has -1 too
         images = row["iteration"] * settings.images_per_iteration
         print(
             f" {row['iteration']}: {row['loss']:f}, {row['average_loss']:f} avg loss, {row['rate']:f} rate, "
@@ -54,15 +67,14 @@ def training_report(net: Network, device: str, score_name: str) -> Iterator[Call
     if not sys.stdout.isatty():
         yield line
         return
-    with _bar() as bar:
+    with _bar(timed=False) as bar:
         task = bar.add_task(f"compiling for {device}", total=settings.max_batches)
 
         def advance(row: dict[str, Any]) -> None:
-            if not bar.tasks[0].completed:  # neither compiling nor an earlier run tells the pace
-                bar.reset(task, completed=row["iteration"])
-            bar.update(
-                task, completed=row["iteration"], description=f"left on {device}, loss {row['average_loss']:.4g}"
-            )
+            left = pace.seconds_left(row)
+            clock = "" if left is None else f"{datetime.timedelta(seconds=round(left))} left "
+            description = f"{clock}on {device}, loss {row['average_loss']:.4g}"
+            bar.update(task, completed=row["iteration"], description=description)
             show_score(row)
 
         yield advance

@@ -14,6 +14,7 @@ import jax
 from jdarknet.cli import devices
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.progress import training_report
+from jdarknet.cli.reports import announce
 from jdarknet.cli.signals import Signals
 from jdarknet.data.images import read_image
 from jdarknet.data.pictures import write_picture
@@ -23,7 +24,9 @@ from jdarknet.network.functions import LossFunction
 from jdarknet.network.graph import Network
 from jdarknet.network.loading import load_cfg, load_on_host
 from jdarknet.network.weights import read_weights
-from jdarknet.reporting import drawing
+from jdarknet.reporting.report import report
+from jdarknet.results.detections import Detections
+from jdarknet.results.drawing import sheet
 from jdarknet.tasks.classify import class_count
 from jdarknet.tasks.datasets import Dataset
 from jdarknet.tasks.detect import last_head
@@ -43,15 +46,15 @@ _CHART = Path("chart.png")
 def _report_failures_once() -> None:
     """Orbax closes its event loop after an error, and each array under way would print a traceback."""
     logging.getLogger("asyncio").addFilter(lambda record: record.levelno != logging.ERROR)
-    report = sys.unraisablehook
-    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+    previous = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else previous(event)
 
 
 def follow(net: Network, data: Dataset, backup: Backup, weights: Path | None = None, **options: Any) -> int:
     """Calls `train`, shows its progress, and lets a signal stop it. Returns the exit status."""
     _report_failures_once()
     device, is_first_host = describe(options.get("devices")), jax.process_index() == 0
-    with Signals() as signals, training_report(net, device, task_of(net).score_name) as report:
+    with Signals() as signals, training_report(net, device, task_of(net).score_name) as show:
 
         def log(line: str) -> None:
             with signals.printing():  # a closed output stops the run as a signal does, and must not cut a save short
@@ -61,13 +64,16 @@ def follow(net: Network, data: Dataset, backup: Backup, weights: Path | None = N
             signals.arm()
             with signals.printing():
                 if is_first_host:
-                    report(progress.metrics)
+                    show(progress.metrics)
             return bool(signals.number)
 
         run = train(
             net, data, weights, backup=backup.folder, name=backup.stem, callbacks=[callback], log=log, **options
         )
     if int(run.iteration) == net.settings.max_batches:
+        if is_first_host and data.valid and task_of(net) is not TEXT:
+            figures = report(net, *read_weights(net, backup.weights("final")), data, backup.report)
+            announce(figures, backup.report)
         return 0
     with contextlib.suppress(OSError):
         print(f"Stopped and saved. To go on, train from {backup.weights('last')}, without -clear", file=sys.stderr)
@@ -161,9 +167,9 @@ def _show_images(arguments: argparse.Namespace, net: Network, data: Dataset) -> 
         x, truth = x[0], truth[0]
     images = [read_image(image) for image in x]
     if net.detection_heads:
-        boxes = [drawing.from_truth(rows, x.shape[1:3]) for rows in truth]
-        images = [drawing.draw(*each, data.names, scores=False) for each in zip(images, boxes)]
-    write_picture(_claim(Path("augmented.jpg"), arguments, data), drawing.sheet(images))
+        labels = [Detections.of_labels(rows, x.shape[1:3], data.names) for rows in truth]
+        images = [boxes.draw(image, scores=False) for image, boxes in zip(images, labels)]
+    write_picture(_claim(Path("augmented.jpg"), arguments, data), sheet(images))
     print("Saved augmented.jpg")
 
 

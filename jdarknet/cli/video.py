@@ -16,8 +16,7 @@ from jdarknet.cli.signals import Signals
 from jdarknet.data.video import Frame, VideoReader, video_writer
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.errors import DarknetError
-from jdarknet.reporting import results
-from jdarknet.reporting.drawing import draw
+from jdarknet.results import files
 
 
 def demo(arguments: argparse.Namespace) -> int:
@@ -27,7 +26,7 @@ def demo(arguments: argparse.Namespace) -> int:
     video_path = claims.claim(video_name) if video_name else None
     if json_path:
         claims.claim(json_path, outputs.DETECTIONS)
-    pipeline, names = load_detector(arguments, read_data(arguments.data).names("names", "labels"))
+    pipeline = load_detector(arguments, read_data(arguments.data).names("names", "labels"))
     video = VideoReader(arguments.video or arguments.c)
     waiting: collections.deque[Frame] = collections.deque()
 
@@ -38,18 +37,18 @@ def demo(arguments: argparse.Namespace) -> int:
     count, began = 0, time.perf_counter()
     with (
         Signals() as signals,
-        results.json_array(json_path) as append,
+        files.json_array(json_path) as append,
         video_writer(video_path, video.timing) if video_path else contextlib.nullcontext() as write,
         contextlib.closing(video),
         signals.printing(),
     ):
         for count, found in enumerate(signals.until_stopped(pipeline.follow(map(queued, video), video.is_live)), 1):
             frame = waiting.popleft()
-            append(results.frame_record(found, count, None, names))
+            append(files.frame_record(found, count, None))
             if write:
-                write(frame._replace(pixels=draw(frame.pixels, found, names)))
+                write(frame._replace(pixels=found.draw(frame.pixels)))
             print("Objects:")
-            print_found(found, names, arguments.ext_output)
+            print_found(found, arguments.ext_output)
             sys.stdout.flush()
         if not count:
             raise DarknetError(f"{video.name}: has no frames that can be read")

@@ -39,7 +39,7 @@ class ClassificationSet(NamedTuple):
         return ClassificationSet(images, self.classes[indices], zlib.crc32(indices.astype("<i8").data, self.checksum))
 
 
-class _Labeller:
+class Labeller:
     """Finds the class that a file's folder or name gives."""
 
     def __init__(self, labels: Sequence[str]) -> None:
@@ -111,7 +111,7 @@ def read_classification_set(
             problems.append(f"{labels_file}: has class {classes.max()}, but there are only {len(labels)} labels")
         checksum = zlib.crc32(classes.data, zlib.crc32(images.data))
         return ClassificationSet(images, classes.astype(int), checksum)  # type: ignore[arg-type]
-    entries, labeller, found = survey(source, bases, problems, labels).part(split), _Labeller(labels), []
+    entries, labeller, found = survey(source, bases, problems, labels).part(split), Labeller(labels), []
     for path, where in entries:
         try:
             found.append(labeller(path))

@@ -87,7 +87,7 @@ def opened(file: BinaryIO) -> ImageFile.ImageFile | None:
     return None
 
 
-def header_of(picture: ImageFile.ImageFile) -> Header:
+def header_of(picture: Image.Image) -> Header:
     """`getexif` would decode a whole PNG, and follow XMP, which Darknet's decoder does not."""
     tags = getattr(picture, "tag_v2", {})
     if exif := picture.info.get("exif"):
@@ -118,6 +118,13 @@ def decoded(data: bytes, reduction: int = 1) -> Image.Image:
     if reduction > 1 and result.mode == "RGBA":  # together, Pillow would blacken what is transparent
         return Image.merge("RGBA", [band.reduce(reduction) for band in result.split()])
     return result.reduce(reduction) if reduction > 1 else result
+
+
+def upright(picture: Image.Image) -> Image.Image:
+    """A caller's own image, as `decoded` gives a file's."""
+    result = _plain(picture)
+    orientation = 1 if picture.format == "TIFF" else header_of(picture).orientation
+    return result.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else result
 
 
 def _plain(picture: Image.Image) -> Image.Image:

@@ -1,6 +1,5 @@
 """A folder of labelled images as names and two splits, with no .data file."""
 
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ from jdarknet.data.layout.classes import find_names
 from jdarknet.data.layout.discovery import survey
 from jdarknet.data.layout.sources import gather_labels
 from jdarknet.data.layout.splits import held_out
-from jdarknet.data.layout.survey import Survey
+from jdarknet.data.layout.survey import Survey, unwritable_names
 from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.formats.labels import Labels
 from jdarknet.formats.paths import Bases
@@ -33,9 +32,7 @@ def open_set(source: Path, names: list[str] | None = None, seed: int = 0) -> Ope
     train, valid = found.divided()
     sources = gather_labels(found, train + valid, problems)
     names = names or find_names(found, sources)
-    for path in sources:
-        if re.search("[\r\n\udc80-\udcff]", str(path)):
-            problems.append(f"{str(path)!a}: its name is not one line of UTF-8; rename it")
+    problems += unwritable_names(sources)
     data = detection_set(found, train + valid, sources, names, problems, decode=True)
     raise_all(problems)
     held = {entry.path for entry in valid} & sources.keys() or held_out(source, list(sources), seed)

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from jdarknet.data.decoding import Header, blaming, decoded, header_of, opened
+from jdarknet.data.decoding import Header, blaming, decoded, header_of, opened, upright
 from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError, warn_of
 from jdarknet.formats.files import PathLike, read_bytes, reading
 
-ImageLike = PathLike | np.ndarray
+ImageLike = PathLike | bytes | Image.Image | np.ndarray
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp", ".dib", ".jp2"}
 SUFFIXES |= {".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm", ".pxm", ".pam", ".pfm", ".hdr", ".pic", ".ras", ".sr"}
 _UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".exr", ".tga", ".psd", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
@@ -38,16 +38,33 @@ def checksum(path: Path) -> int:
     return zlib.crc32(data)
 
 
-def read_image(source: ImageLike, channels: int = 3, reduction: int = 1) -> np.ndarray:
-    """A file as uint8; or an RGB array, of uint8 or of floats in [0, 1], with the channels asked for.
+def read_image(source: ImageLike, channels: int = 3, reduction: int = 1, *, bgr: bool = False) -> np.ndarray:
+    """A file, its bytes or a PIL image as uint8; or an array, of uint8 or of floats in [0, 1].
 
-    A file's sides are divided by `reduction`, a power of two, and rounded up.
+    A file's sides are divided by `reduction`, a power of two, and rounded up. `bgr` is about arrays alone.
     """
-    if not isinstance(source, str | os.PathLike):
-        return _with_channels(_from_array(np.asarray(source)), channels)
-    data = read_bytes(source, limits.IMAGE_BYTES)
-    with blaming(source):
-        return _as_array(decoded(data, reduction), channels)
+    if isinstance(source, str | os.PathLike):
+        data = read_bytes(source, limits.IMAGE_BYTES)
+        with blaming(source):
+            return _as_array(decoded(data, reduction), channels)
+    if isinstance(source, bytes | bytearray | memoryview):
+        with blaming(f"{len(source):,} bytes"):
+            return _as_array(decoded(bytes(source)), channels)
+    if isinstance(source, Image.Image):
+        with blaming("a PIL image"):
+            return _as_array(upright(source), channels)
+    array = _from_array(np.asarray(source))
+    if bgr and array.shape[2] in (3, 4):
+        array = np.stack([array[..., channel] for channel in (2, 1, 0, 3)[: array.shape[2]]], 2)
+    return _with_channels(array, channels)
+
+
+def is_one_image(images: object) -> bool:
+    """A path, bytes and an array are iterable too. [N, H, W] is a stack of grey images, if neither end could be
+    channels."""
+    shape: tuple[int, ...] = getattr(images, "shape", ())
+    is_array = len(shape) == 2 or (len(shape) == 3 and min(shape[::2]) <= 4)
+    return is_array or isinstance(images, str | os.PathLike | bytes | bytearray | memoryview | Image.Image)
 
 
 def read_header(path: Path) -> Header:

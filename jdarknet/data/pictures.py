@@ -2,12 +2,15 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from jdarknet.formats.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SIGNATURE = "jdarknet"  # in the Software tag
 _LONGEST_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383, ".png": 1 << 30, ".tif": 1 << 30, ".tiff": 1 << 30}
@@ -26,6 +29,18 @@ def write_picture(path: Path, image: np.ndarray) -> None:
     quality: dict[str, Any] = {} if path.suffix.lower().startswith(".tif") else {"quality": 95}
     with replacing(path) as partial:
         picture.save(partial, exif=exif, compress_level=1, **quality)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """Of that many hundred pixels."""
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=100, layout="constrained")
+
+
+def write_figure(path: Path, figure: Figure) -> None:
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi="figure", metadata={"Software": SIGNATURE})
 
 
 def is_drawn(path: Path) -> bool:

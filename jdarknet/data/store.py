@@ -50,7 +50,7 @@ class Images(NamedTuple):
     def read(self, index: int) -> np.ndarray:
         image = read_image(self.sources[index], self.channels, int(self.reductions[index]))
         if list(image.shape[1::-1]) != self.extents[index].tolist():
-            raise DarknetError(f"{self.sources[index]}: its size has changed since training began")
+            raise DarknetError(f"{self.sources[index]!s}: its size has changed since training began")
         return image
 
 

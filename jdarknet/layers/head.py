@@ -12,7 +12,7 @@ from jdarknet.formats.tree import ClassMap
 from jdarknet.layers.base import Loss, Scope, Shape
 from jdarknet.layers.dialect import ALEXEYAB, Dialect
 from jdarknet.layers.keys import key
-from jdarknet.ops.arrays import AnyArray, Array, Map, require_shape
+from jdarknet.ops.arrays import AnyArray, Array, Map, Scalar, require_shape
 from jdarknet.ops.boxes import shape_iou
 from jdarknet.ops.derivatives import outside_gradient
 
@@ -44,7 +44,7 @@ class Truths(NamedTuple):
 class Decoding(NamedTuple):
     input_size: Shape
     dialect: Dialect
-    thresh: float  # the score below which a detection will be dropped
+    thresh: float | Scalar  # the score below which a detection will be dropped
     hier: float | None  # the probability down to which a class hierarchy is followed; None scores every class
 
 
@@ -126,6 +126,10 @@ class DetectionHead(Loss):
     def wanted_inputs(self) -> int:
         """The channels, or for a flat head the values, that it must be given."""
         raise NotImplementedError
+
+    def objectness_inputs(self) -> np.ndarray:
+        """Marks those of its inputs that are logits of objectness."""
+        return np.zeros(self.wanted_inputs(), bool)
 
     def decode(self, y: Map, decoding: Decoding) -> Decoded:
         raise NotImplementedError

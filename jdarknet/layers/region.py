@@ -72,6 +72,9 @@ class Region(AnchorHead):
     def wanted_inputs(self) -> int:
         return self.num * (5 + self.classes)
 
+    def objectness_inputs(self) -> np.ndarray:
+        return np.arange(self.wanted_inputs()) % (5 + self.classes) == 4
+
     def _grid(self, y: Array) -> Grid:
         _, height, width, _ = y.shape
         return Grid.of((height, width), self.anchor_sizes[: self.num] / np.array([width, height]))

@@ -119,6 +119,9 @@ class Yolo(AnchorHead):
     def wanted_inputs(self) -> int:
         return len(self.used) * self.entries
 
+    def objectness_inputs(self) -> np.ndarray:
+        return np.arange(self.wanted_inputs()) % self.entries == self.coords
+
     def _anchors(self, input_size: Shape) -> np.ndarray:
         return self.anchor_sizes / np.array(input_size[::-1], np.float32)
 

@@ -55,6 +55,7 @@ class Network:
         dialect: "pjreddie" or "alexeyab". By default, the fork whose keys alone the layers use, or else AlexeyAB's.
         binarizer: replaces what binary layers compute.
         version: the header of the weights file that it was loaded with, so that saving gives the same bytes.
+        class_names: for results. `load_cfg` takes them from NAME.names, if that lies beside NAME.cfg.
 
     Example:
         >>> layers = [jd.layers.Connected(output=3, activation="linear"), jd.layers.Softmax()]
@@ -67,6 +68,7 @@ class Network:
     dialect: str = ""
     binarizer: ops.Binarizer = ops.Binarizer()  # noqa: RUF009, a tuple
     version: Version | None = dataclasses.field(default=None, compare=False, repr=False)
+    class_names: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
@@ -81,7 +83,7 @@ class Network:
         return self._hash
 
     def __reduce__(self) -> tuple:
-        return Network, (self.settings, self.layers, self.dialect, self.binarizer, self.version)
+        return Network, (self.settings, self.layers, self.dialect, self.binarizer, self.version, self.class_names)
 
     @functools.cached_property
     def _hash(self) -> int:  # jit asks for it on every call

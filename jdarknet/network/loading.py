@@ -1,9 +1,13 @@
 """Opening a model's files, in the dialect that it was trained in."""
 
 import dataclasses
+import functools
+from pathlib import Path
 
 import jax
 
+from jdarknet.formats.datafile import read_names
+from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike
 from jdarknet.formats.packed import is_packed, read_packed
 from jdarknet.formats.weights import open_weights
@@ -12,6 +16,7 @@ from jdarknet.network.cfg import Overrides, read_specs
 from jdarknet.network.graph import Network, choose_dialect
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import is_complete, read_weights
+from jdarknet.published.fetching import download
 
 
 def load_cfg(
@@ -41,20 +46,27 @@ def load_cfg(
         (128, 160, 3)
     """
     settings, layers = read_specs(path, overrides)
-    specs = [settings, *layers]
+    specs, network = [settings, *layers], functools.partial(Network, settings, layers, class_names=_names_beside(path))
     if weights is not None and is_packed(weights):
         description, _, _ = read_packed(weights)
-        return Network(settings, layers, dialect or description["dialect"])
+        return network(dialect or description["dialect"])
     if weights is not None and weights_cfg is not None:
         source = load_cfg(weights_cfg, dialect=dialect, weights=weights)
-        return Network(settings, layers, choose_dialect(specs, dialect, source.rules))
+        return network(choose_dialect(specs, dialect, source.rules))
     if weights is not None:
         file = open_weights(weights)
         implied = choose_dialect(specs, None, dialect_of(file.version))
-        net = Network(settings, layers, dialect or implied)
+        net = network(dialect or implied)
         if is_complete(net, file):
             return dataclasses.replace(net, version=file.version) if net.dialect == implied else net
-    return Network(settings, layers, choose_dialect(specs, dialect))
+    return network(choose_dialect(specs, dialect))
+
+
+def _names_beside(cfg: PathLike) -> tuple[str, ...]:
+    try:
+        return tuple(read_names(Path(cfg).with_suffix(".names")))
+    except DarknetError:  # nobody asked for this file
+        return ()
 
 
 def load_on_host(
@@ -66,12 +78,12 @@ def load_on_host(
 
 
 def load(
-    cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
+    cfg: PathLike, weights: PathLike | None = None, dialect: str | None = None, overrides: Overrides | None = None
 ) -> tuple[Network, Params, State]:
     """Reads a trained model.
 
     Args:
-        cfg: its cfg.
+        cfg: its cfg; or, without `weights`, the name of a published model, which `download` fetches.
         weights: a .weights or packed file, which must fill the network exactly.
         dialect: as for `load_cfg`.
         overrides: likewise.
@@ -84,5 +96,7 @@ def load(
         >>> params["000_convolutional"]["weights"].shape[:3]
         (3, 3, 3)
     """
+    if weights is None:
+        cfg, weights, _ = download(str(cfg))
     net, params, state = load_on_host(cfg, weights, dialect, overrides)
     return net, jax.device_put(params), jax.device_put(state)

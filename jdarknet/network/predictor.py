@@ -15,6 +15,7 @@ from jdarknet.kernels.bridge.calls import usable_host
 from jdarknet.kernels.graphs.jaxprs import Graph
 from jdarknet.kernels.graphs.prepared import Prepared
 from jdarknet.kernels.kernel import power_of_two
+from jdarknet.layers.base import Shape
 from jdarknet.network import meshes
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
@@ -61,47 +62,48 @@ def _tracing_context() -> tuple:
     return may_use_kernels(), config.jax_default_matmul_precision, config.jax_default_device
 
 
-def specialize(function: Callable[[Any], Any], most: int | None = None, leading: int = 1) -> Callable[[Any], Any]:
+def specialize(function: Callable[..., Any], most: int | None = None, leading: int = 1) -> Callable[..., Any]:
     """Like `jax.jit`, but what `function` computes from the arrays that it closes over is computed only once.
 
     The large results become arguments, as constants would compile slowly. It runs on `most` images at a time.
-    The input and the results have their first `leading` axes in common.
+    The input and the results have their first `leading` axes in common. Any further arguments are float32 numbers.
     """
 
     @functools.cache
-    def prepared(shape: tuple[int, ...], dtype: np.dtype, is_local: bool, context: tuple) -> tuple[Prepared, Any]:
-        program, results = jax.make_jaxpr(function, return_shape=True)(jax.ShapeDtypeStruct(shape, dtype))
+    def prepared(shape: Shape, dtype: np.dtype, count: int, is_local: bool, context: tuple) -> tuple[Prepared, Any]:
+        arguments = jax.ShapeDtypeStruct(shape, dtype), *np.zeros(count, np.float32)
+        program, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
         graph, host = Graph.of(program), usable_host() if is_local else None
         return Prepared.of(through_kernels(graph, host) if host else graph), jax.tree.structure(results)
 
     @functools.cache
-    def compiled(shape: tuple[int, ...], dtype: np.dtype, is_local: bool, context: tuple) -> Callable[[Array], Any]:
+    def compiled(shape: Shape, dtype: np.dtype, count: int, is_local: bool, context: tuple) -> Callable[..., Any]:
         size = most if is_local and shape and most and shape[0] > most else None
-        (graph, arrays), tree = prepared((size, *shape[1:]) if size else shape, dtype, is_local, context)
+        (graph, arrays), tree = prepared((size, *shape[1:]) if size else shape, dtype, count, is_local, context)
 
-        def predict(large: dict[int, Array], x: Array) -> Any:
+        def predict(large: dict[int, Array], x: Array, *numbers: Array) -> Any:
             inputs = [large.get(index, array) for index, array in enumerate(arrays)]
-            return tree.unflatten(_slice_by_slice(functools.partial(graph.run, *inputs), size, x))
+            return tree.unflatten(_slice_by_slice(lambda x: graph.run(*inputs, x, *numbers), size, x))
 
         large = {index: array for index, array in enumerate(arrays) if array.size > _SMALL}
         return functools.partial(jax.jit(predict), large)
 
     @jax.jit
-    def on_explicit_mesh(x: Array) -> Any:
+    def on_explicit_mesh(x: Array, *numbers: Array) -> Any:
         by_batch = meshes.by_batch(jax.typeof(x).sharding.mesh, x, leading)
-        return meshes.with_automatic_axes(fused(function), by_batch, x)
+        return meshes.with_automatic_axes(fused(function), by_batch, x, *numbers)
 
     lock = threading.Lock()  # threads that meet a new shape together prepare it once
 
-    def call(x: Array) -> Any:
+    def call(x: Array, *numbers: np.float32) -> Any:
         if meshes.explicit_mesh(x):
-            return on_explicit_mesh(x)
+            return on_explicit_mesh(x, *numbers)
         if isinstance(x, jax.core.Tracer):
-            return fused(function)(x)
+            return fused(function)(x, *numbers)
         is_local = on_cpu() and len(getattr(x, "devices", list)()) <= 1
         with lock:
-            run = compiled(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), is_local, _tracing_context())
-        return run(x)
+            run = compiled(x.shape, jax.dtypes.canonicalize_dtype(x.dtype), len(numbers), is_local, _tracing_context())
+        return run(x, *numbers)
 
     return call
 

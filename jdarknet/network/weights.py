@@ -16,16 +16,14 @@ from jdarknet.formats.weights import Version, WeightsFile, open_weights, write_w
 from jdarknet.layers.affine import ROLLING_BATCHES
 from jdarknet.layers.base import Slot, stored_size
 from jdarknet.layers.dialect import dialect_of
-from jdarknet.layers.head import DetectionHead
 from jdarknet.network.damage import warn_of_damage, warn_of_zero_tail
 from jdarknet.network.graph import Network, Node
+from jdarknet.network.heads import with_quiet_heads
 from jdarknet.network.packing import unpack
 from jdarknet.network.variables import Params, State, assemble, check_shapes, images_seen, init, lookup
 from jdarknet.ops.arrays import AnyArray, Key
 
 _STATISTICS = ("scales", "rolling_mean", "rolling_variance", "rolling_batches")
-
-_HEAD_SCALE = 0.01
 
 
 def _file_axes(slot: Slot, version: Version) -> tuple[int, ...]:
@@ -121,13 +119,15 @@ class Backbone(NamedTuple):
 def load_backbone(net: Network, weights: PathLike, key: Key, source: Network | None = None) -> Backbone:
     """Fills what a weights file can, and initialises the rest.
 
+    A fresh layer that feeds a detection head gets a hundredth of its random weights and a low bias for objectness, so
+    that training starts from the anchors, and from no objects.
+
     Args:
         net: the network to fill. Its `dontload` and `dontloadscales` are honoured.
         weights: a complete file, or one that ends between two layers, such as yolov4-tiny.conv.29.
         key: for the layers left over.
         source: the network that the file was written for, if it is another. Every layer that has the same place
-            and shapes in both is kept, and the count of images seen starts again. A fresh layer that feeds a
-            detection head gets a hundredth of its random weights, so that every box starts near its anchor.
+            and shapes in both is kept, and the count of images seen starts again.
 
     Returns:
         The params, the state, and the indices of the layers that were filled.
@@ -146,19 +146,15 @@ def load_backbone(net: Network, weights: PathLike, key: Key, source: Network | N
 
     filled = [index for index, pair in enumerate(zip(net.nodes, (source or net).nodes)) if fits(*pair)]
     kept, fresh = {net.nodes[index].name for index in filled}, init(net, key)
-    # Trained features are large. A box that they blow up gets almost no gradient from an IoU loss, and may stay so.
-    heads = [index for index in net.heads if source and isinstance(net.layers[index], DetectionHead)]
-    feeders = {net.nodes[net.feeder(index)[0]].name for index in heads}
 
     def value(node: Node, name: str, slot: Slot) -> AnyArray:
         if node.name in kept and name in found[node.name]:
             return found[node.name][name]
-        array = lookup(*fresh, node, name)
-        return _HEAD_SCALE * array if node.name in feeders and slot.role == "weight" else array
+        return lookup(*fresh, node, name)
 
     params, state = assemble(net, value, 0 if source else file.seen)
     warn_of_damage(weights, [net.nodes[index] for index in filled], params, state)
-    return Backbone(jax.device_put(params), jax.device_put(state), filled)
+    return Backbone(with_quiet_heads(net, jax.device_put(params), filled), jax.device_put(state), filled)
 
 
 def _as_written(net: Network, file: WeightsFile) -> Network:

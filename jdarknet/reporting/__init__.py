@@ -1,1 +1,1 @@
-"""Detections as pictures, and in the formats that other programs read."""
+"""Where a trained network fails: curves, confusions and sheets of its worst images."""

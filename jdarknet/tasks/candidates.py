@@ -33,7 +33,7 @@ class Selection(NamedTuple):
     first: tuple[Int[Array, " batch"], Candidates] | None  # the count of each image's, and as many as there is room for
 
 
-def selected(decoded: Sequence[Array], thresh: float) -> Selection:
+def selected(decoded: Sequence[Array], thresh: float | Array) -> Selection:
     """A CPU's arrays need no copy, and NumPy searches them faster than XLA does."""
 
     def first(boxes: Array, scores: Array) -> tuple[Array, Candidates]:

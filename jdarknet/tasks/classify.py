@@ -61,7 +61,8 @@ def classifier(net: Network, params: Params, state: State, fit: Fit | None = Non
         fit: "letterbox", "crop" or "stretch". By default pjreddie's dialect letterboxes, and AlexeyAB's crops.
 
     Returns:
-        `classify(image)`, which gives the probability of each class for a path or an RGB array; for a list, a list.
+        `classify(image)`, which gives the probability of each class for a path, a file's bytes, a PIL image or an
+        RGB array; for a list, a list. `bgr=True` takes arrays in OpenCV's order.
 
     Example:
         >>> colours = jd.Network(net.settings, [jd.layers.Avgpool(), jd.layers.Softmax()])
@@ -70,7 +71,7 @@ def classifier(net: Network, params: Params, state: State, fit: Fit | None = Non
         (3,)
     """
     function = scorer(net, inference(net, params, state))
-    return Pipeline(net, function, fit or default_fit(net), lambda outputs, *_: outputs[0])
+    return Pipeline(net, lambda x: function(x)[0], fit or default_fit(net))
 
 
 class Accuracy(NamedTuple):
@@ -84,19 +85,17 @@ class Accuracy(NamedTuple):
         return self.top(1)
 
 
-def _rank(scores: np.ndarray, label: int) -> int:
+def rank_of(scores: np.ndarray, label: int) -> int:
     """The classes that the true one does not beat. It wins a tie with a later class, and loses to any NaN."""
     earlier, own, later = scores[:label], scores[label], scores[label + 1 :]
     beaten = np.count_nonzero(earlier < own) + np.count_nonzero(later <= own)
     return len(scores) - 1 - int(beaten)
 
 
-def ranks(net: Network, params: Params, state: State, examples: ClassificationSet) -> Iterator[int]:
+def probabilities(net: Network, params: Params, state: State, examples: ClassificationSet) -> Iterator[np.ndarray]:
     """Both forks crop to validate."""
-    return map(
-        _rank, classifier(net, params, state, "crop").each(list(examples.images)), examples.classes, strict=False
-    )
+    return classifier(net, params, state, "crop").each(list(examples.images))
 
 
 def score_classifier(net: Network, params: Params, state: State, examples: ClassificationSet) -> Accuracy:
-    return Accuracy(np.fromiter(ranks(net, params, state, examples), int))
+    return Accuracy(np.fromiter(map(rank_of, probabilities(net, params, state, examples), examples.classes), int))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jdarknet.data.classification_folder import class_folders, open_classes
 from jdarknet.data.classification_set import ClassificationSet, read_classification_set
 from jdarknet.data.detection_folder import open_set
 from jdarknet.data.detection_set import DetectionSet, read_detection_set
@@ -78,6 +79,14 @@ def _held_out[Images: (DetectionSet, ClassificationSet)](
     return images.take(np.flatnonzero(~is_held)), images.take(np.flatnonzero(is_held))
 
 
+def _folder_splits[Images: (DetectionSet, ClassificationSet)](
+    train: Images, valid: Images, holdout: float, source: Path
+) -> dict[str, Images]:
+    if holdout:
+        return dict(zip(("train", "valid"), _held_out(train, holdout, source)), test=valid)
+    return {"train": train, "valid": valid}
+
+
 def _dataset[Images: (DetectionSet, ClassificationSet)](
     names: list[str], splits: dict[str, Images], backup: Path, files: list[Path]
 ) -> Dataset:
@@ -109,10 +118,8 @@ def read_detection(net: Network, source: Path, wanted: Collection[str] | None, h
         names, backup, files = opened.names, Path("backup"), []
         require_count(names)
         train, valid = (DetectionSet(each, source, None, opened.checksum) for each in (opened.train, opened.valid))
-        splits = {"train": checked(train), "valid": valid}
+        splits = _folder_splits(checked(train), valid, holdout, source)
         raise_all(problems)
-        if holdout:
-            splits = dict(zip(("train", "valid"), _held_out(train, holdout, source)), test=valid)
     else:
         data = read_data(source)
         names, backup, files = [str(index) for index in range(classes)], data.folder("backup"), data.files()
@@ -139,7 +146,7 @@ def _fit_to_learn_from(images: DetectionSet, names: list[str]) -> DetectionSet:
 
 def read_classification(net: Network, source: Path, wanted: Collection[str] | None, holdout: float) -> Dataset:
     if source.is_dir():
-        raise DarknetError(f"{source}: is a folder; a classifier's data is a .data file that names it and the labels")
+        return _read_class_folders(net, source, holdout)
     data = read_data(source)
     labels, problems = classify.class_labels(net, data, "labels", "names"), []
     if len(net.settings.input_shape) != 3:
@@ -149,6 +156,15 @@ def read_classification(net: Network, source: Path, wanted: Collection[str] | No
         return read_classification_set(data.file(key), data.bases, labels, problems, split=key, decode=True)
 
     return _dataset(labels, _read_splits(data, wanted, holdout, read, problems), data.folder("backup"), data.files())
+
+
+def _read_class_folders(net: Network, source: Path, holdout: float) -> Dataset:
+    if not (folders := class_folders(source)):
+        raise DarknetError(f"{source}: a classifier's folder has a subfolder for each class, and no boxes")
+    names, train, valid = open_classes(source, folders)
+    if len(names) != (outputs := classify.class_count(net)):
+        raise DarknetError(f"{source}: has {len(names)} classes, but the network has {outputs} outputs")
+    return _dataset(names, _folder_splits(train, valid, holdout, source), Path("backup"), [])
 
 
 def read_text(net: Network, source: Path, wanted: Collection[str] | None, holdout: float) -> Dataset:

@@ -1,6 +1,6 @@
 """Mean average precision, as Darknet's `detector map` and as COCO compute it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ from jdarknet import ops
 from jdarknet.data.detection_set import DetectionSet, Sample
 from jdarknet.network.graph import Network
 from jdarknet.network.variables import Params, State
-from jdarknet.tasks.detect import Detections, class_count, corners, detector, last_head
+from jdarknet.results.detections import Detections
+from jdarknet.tasks.detect import class_count, detector, last_head
 from jdarknet.tasks.ranking import HIT, IGNORED, MISS, Ranking
 
 MAP_THRESH = 0.005
@@ -27,33 +28,38 @@ class DetectionScores(NamedTuple):
     overlap: float  # the mean IoU of those detections, a false one counting 0
     detections: int  # in all
     coco: float | None  # AP at IoU 0.50:0.95, if it was asked for
+    coco_by_class: np.ndarray | None
 
     @property
     def score(self) -> float:
         return float(self.average_precision.mean())
 
 
-def _matched_overlaps(found: Detections, truth: np.ndarray, iou_thresh: float) -> np.ndarray:
-    """Each detection's IoU with its truth, or 0. It claims the one it overlaps most, and the best claim wins."""
-    matched = np.zeros(len(found.scores))
-    rows = np.flatnonzero(np.isin(found.classes, truth[:, 0]))
-    if len(rows):
-        same_class = found.classes[rows, None] == truth[:, 0]
-        iou = ops.box_iou(_taken(found, rows).relative[:, None], truth[None, :, 1:]) * same_class
+class Matches(NamedTuple):
+    """For each detection."""
+
+    truths: np.ndarray  # the row of the one that it found, or -1
+    overlaps: np.ndarray  # its IoU with that, or 0
+
+
+def matches(found: Detections, truth: np.ndarray, iou_thresh: float, any_class: bool = False) -> Matches:
+    """A detection claims the truth of its class that it overlaps most, and the best claim wins."""
+    matched = Matches(np.full(len(found), -1), np.zeros(len(found)))
+    rows = np.flatnonzero(np.isin(found.classes, truth[:, 0]) | any_class)
+    if len(rows) and len(truth):
+        may_match = (found.classes[rows, None] == truth[:, 0]) | any_class
+        iou = ops.box_iou(found[rows].relative[:, None], truth[None, :, 1:]) * may_match
         claimants = np.flatnonzero(iou.max(1) > iou_thresh)
-        winners = claimants[np.unique(iou[claimants].argmax(1), return_index=True)[1]]
-        matched[rows[winners]] = iou[winners].max(1)
+        claimed, firsts = np.unique(iou[claimants].argmax(1), return_index=True)
+        winners = claimants[firsts]
+        matched.truths[rows[winners]], matched.overlaps[rows[winners]] = claimed, iou[winners].max(1)
     return matched
-
-
-def _taken(found: Detections, rows: np.ndarray) -> Detections:
-    return Detections(found.boxes[rows], found.scores[rows], found.classes[rows], found.image_size)
 
 
 def _best_of_each_class(found: Detections, count: int) -> Detections:
     order = np.argsort(found.classes, kind="stable")
     places = np.arange(len(order)) - np.searchsorted(found.classes[order], found.classes[order])
-    return _taken(found, order[places < count])
+    return found[order[places < count]]
 
 
 def _coco_outcomes(found: Detections, sample: Sample) -> np.ndarray:
@@ -62,7 +68,7 @@ def _coco_outcomes(found: Detections, sample: Sample) -> np.ndarray:
     outcomes = np.full((len(found.scores), len(_COCO_OVERLAPS)), MISS, np.int8)
     truths = np.vstack([sample.boxes, sample.crowds]).astype(float)
     rows = np.flatnonzero(np.isin(found.classes, truths[:, 0]))
-    ours = (corners(found)[rows] / (found.image_size[::-1] * 2))[:, None]
+    ours = found[rows].clipped().relative_xyxy[:, None]
     low, high = truths[:, 1:3] - truths[:, 3:] / 2, truths[:, 1:3] + truths[:, 3:] / 2
     shared = (np.minimum(ours[..., 2:], high) - np.maximum(ours[..., :2], low)).clip(0).prod(2)
     shared *= found.classes[rows, None] == truths[:, 0]
@@ -80,26 +86,28 @@ def _coco_outcomes(found: Detections, sample: Sample) -> np.ndarray:
     return outcomes
 
 
+def envelope_at(precisions: np.ndarray, truths: int, recalls: np.ndarray) -> np.ndarray:
+    """From the precision at each hit: the best precision at each of the recalls or beyond it."""
+    envelope = np.maximum.accumulate(precisions[::-1])[::-1]
+    return np.append(envelope, 0)[np.searchsorted(np.arange(1, len(envelope) + 1) / max(truths, 1), recalls)]
+
+
 def average_precision(precisions: np.ndarray, truths: int, recalls: np.ndarray | None = None) -> float:
     """From the precision at each hit: the area under its envelope, or the envelope's mean at the given recalls."""
     if not truths:
         return 0.0
-    envelope = np.maximum.accumulate(precisions[::-1])[::-1]
     if recalls is None:
-        return float(envelope.sum() / truths)
-    reached = np.searchsorted(np.arange(1, len(envelope) + 1) / truths, recalls)
-    return float(np.append(envelope, 0)[reached].mean())
+        recalls = np.arange(1, truths + 1) / truths
+    return float(envelope_at(precisions, truths, recalls).mean())
 
 
-def _coco_mean(ranking: Ranking, truths: np.ndarray) -> float:
-    """Over the thresholds, and the classes that have a truth."""
+def _coco_by_class(ranking: Ranking, truths: np.ndarray) -> np.ndarray:
+    """The mean over the thresholds."""
     values = [
-        average_precision(precisions, count, _COCO_RECALLS)
+        [average_precision(precisions, count, _COCO_RECALLS) for precisions, count in zip(by_class, truths)]
         for by_class in ranking.precisions(len(truths))
-        for precisions, count in zip(by_class, truths)
-        if count
     ]
-    return float(np.mean(values)) if values else 0.0
+    return np.mean(values, 0)
 
 
 def evaluate(
@@ -117,7 +125,7 @@ def evaluate(
     overlap, count = 0.0, 0
     with Ranking(1) as ranking, Ranking(len(_COCO_OVERLAPS)) as coco_ranking:
         for found, sample in zip(detections, samples):
-            overlaps = _matched_overlaps(found, sample.boxes, iou_thresh)
+            overlaps = matches(found, sample.boxes, iou_thresh).overlaps
             hits, confident = overlaps > 0, found.scores > thresh
             true_positives += np.bincount(found.classes[hits & confident], minlength=classes)
             false_positives += np.bincount(found.classes[~hits & confident], minlength=classes)
@@ -128,6 +136,7 @@ def evaluate(
                 coco_ranking.add(best.classes, best.scores, _coco_outcomes(best, sample))
         recalls = np.arange(points) / max(points - 1, 1) if points else None
         (by_class,) = ranking.precisions(classes)
+        coco_by_class = _coco_by_class(coco_ranking, truths) if coco else None
         return DetectionScores(
             np.array(
                 [average_precision(each, total, recalls) for each, total in zip(by_class, truths.tolist())], float
@@ -137,8 +146,13 @@ def evaluate(
             truths,
             float(overlap / max((true_positives + false_positives).sum(), 1)),
             count,
-            _coco_mean(coco_ranking, truths) if coco else None,
+            None if coco_by_class is None else float(coco_by_class.sum() / max(np.count_nonzero(truths), 1)),
+            coco_by_class,
         )
+
+
+def detections(net: Network, params: Params, state: State, examples: DetectionSet) -> Iterator[Detections]:
+    return detector(net, params, state, MAP_THRESH, class_map=last_head(net).map).each(examples.files)
 
 
 def score_detector(
@@ -153,5 +167,5 @@ def score_detector(
 ) -> DetectionScores:
     if not (0 <= iou_thresh <= 1 and 0 <= thresh <= 1 and points >= 0):
         raise ValueError("`iou_thresh` and `thresh` are from 0 to 1, and `points` is 0 or more")
-    found = detector(net, params, state, MAP_THRESH, class_map=last_head(net).map).each(examples.files)
+    found = detections(net, params, state, examples)
     return evaluate(found, examples.samples, class_count(net, mapped=True), iou_thresh, thresh, points, coco=True)

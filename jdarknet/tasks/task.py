@@ -121,7 +121,7 @@ def open_dataset(
 
     Args:
         net: a detector, a classifier or a text model.
-        source: a .data file or a data.yaml. For a detector it may be a folder, and for a text model it is the text.
+        source: a .data file, a data.yaml, or a folder as `jdarknet new` takes it. For a text model it is the text.
         splits: those of "train", "valid" and "test" to open; by default all that the source names.
         holdout: the share of the training data that becomes the validation split. The source's own validation
             images are then the test split, unless it names one.

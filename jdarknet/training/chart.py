@@ -4,18 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jdarknet.data.pictures import SIGNATURE
-from jdarknet.formats.files import replacing
+from jdarknet.data.pictures import new_figure, write_figure
 
 _POINTS = 2000
 
 
 def draw_chart(runs: Mapping[str, Sequence[dict[str, Any]]], score_name: str, *paths: Path) -> None:
     """Draws the metrics of each named run."""
-    from matplotlib.figure import Figure
-
     scored = any("score" in row for rows in runs.values() for row in rows)
-    figure = Figure(figsize=(8, 6 if scored else 4), layout="constrained")
+    figure = new_figure(8, 6 if scored else 4)
     axes = figure.subplots(1 + scored, sharex=True, squeeze=False)[:, 0]
     for name, rows in runs.items():
         thinned, scores = rows[:: len(rows) // _POINTS + 1], [row for row in rows if "score" in row]
@@ -33,5 +30,4 @@ def draw_chart(runs: Mapping[str, Sequence[dict[str, Any]]], score_name: str, *p
     for panel in axes:
         panel.grid(alpha=0.3)
     for path in paths:
-        with replacing(path) as partial:
-            figure.savefig(partial, dpi=100, metadata={"Software": SIGNATURE})
+        write_figure(path, figure)

@@ -60,6 +60,10 @@ class Backup(NamedTuple):
     def metrics(self) -> Path:
         return self.record / "metrics.jsonl"
 
+    @property
+    def report(self) -> Path:
+        return self.record / "report"
+
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Makes the folder, and keeps every other run of this name out of it."""

@@ -12,6 +12,7 @@ import optax
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import PathLike
 from jdarknet.network.graph import Network
+from jdarknet.network.heads import with_quiet_heads
 from jdarknet.network.variables import Params, State, images_seen, init, with_images_seen
 from jdarknet.network.weights import load_backbone, read_weights
 from jdarknet.ops.target import default_device
@@ -82,7 +83,8 @@ def _resume(net: Network, origin: Origin) -> Start | None:
 def _first_arrays(net: Network, origin: Origin, seed: int) -> tuple[Params, State, str]:
     """With their description."""
     if origin.weights is None:
-        return *init(net, jax.random.key(seed)), "Starting from random weights"
+        params, state = init(net, jax.random.key(seed))
+        return with_quiet_heads(net, params), state, "Starting from random weights"
     if isinstance(origin.weights, tuple):
         params, state = origin.weights
         return params, state, "Starting from the weights given"

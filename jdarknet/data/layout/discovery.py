@@ -50,7 +50,7 @@ def survey(source: Path, bases: Bases, problems: list[str], classes: Collection[
     return found
 
 
-def _files_of_set(root: Path) -> list[Path]:
+def files_of_set(root: Path) -> list[Path]:
     """All but VOC's masks, and the projects that `new` has made inside it."""
     files = files_under(root)
     data_files = (path for path in files if path.suffix == ".data")
@@ -66,7 +66,7 @@ def _files_of_set(root: Path) -> list[Path]:
 class _Folder:
     def __init__(self, found: Survey, problems: list[str], classes: Collection[str] | None) -> None:
         self._found, self._root, self._problems, self._classes = found, found.source, problems, classes
-        found.files = _files_of_set(self._root)
+        found.files = files_of_set(self._root)
         self._images = images_among(found.files, self._root)
         found.entries, self._index = [Entry(path) for path in self._images], ImageIndex(lambda: self._images)
         self._folder_splits = folder_splits(self._root, found.files, classes or ())

@@ -11,7 +11,9 @@ from jdarknet.formats.errors import DarknetError, warn_of
 from jdarknet.formats.labels import Labels, read_darknet_labels, read_voc_labels
 from jdarknet.formats.ultralytics import DataYaml
 
-_FORMATS = "Labels are Darknet .txt, VOC .xml, COCO .json or CVAT's annotations.xml"
+_FORMATS = (
+    "Labels are Darknet .txt, VOC .xml, COCO .json or CVAT's annotations.xml; for a classifier, a folder for each class"
+)
 
 
 def gather_labels(found: Survey, entries: Sequence[Entry], problems: list[str]) -> dict[Path, list[Labels]]:

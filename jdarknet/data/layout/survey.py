@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -94,6 +95,12 @@ def without_repeats(entries: Iterable[Entry]) -> list[Entry]:
     for entry in entries:
         firsts.setdefault(entry.path, entry)
     return list(firsts.values())
+
+
+def unwritable_names(images: Iterable[Path]) -> list[str]:
+    """The problems of those that a list cannot hold."""
+    unwritable = (str(path) for path in images if re.search("[\r\n\udc80-\udcff]", str(path)))
+    return [f"{name!a}: its name is not one line of UTF-8; rename it" for name in unwritable]
 
 
 def checksums(entries: list[Entry], problems: list[str]) -> list[int]:

@@ -1,7 +1,6 @@
-"""Fitting a detector's cfg to a data set: classes, filters, anchors and schedule."""
+"""Fitting a detector's cfg to a data set: classes, filters and anchors."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +13,8 @@ from jdarknet.network.graph import Network
 from jdarknet.projects.anchors import find_anchors
 from jdarknet.tasks.detect import last_head
 
-_BATCH, _EPOCHS, _FEWEST_ITERATIONS = 16, 80, 1500
-_VALUES_AT_ONCE = 1 << 28  # layer outputs in one subdivision: a few GB in training
 
-
-def adapt(base: Network, samples: Sequence[Sample], classes: int) -> Network:
+def adapt_detector(base: Network, samples: Sequence[Sample], classes: int) -> Network:
     """The base network, changed in all that depends on the data."""
     last_head(base)
     sizes = np.concatenate([sample.boxes[:, 3:] for sample in samples])
@@ -31,7 +27,7 @@ def adapt(base: Network, samples: Sequence[Sample], classes: int) -> Network:
             )
             feeder, key = base.feeder(index)
             layers[feeder] = dataclasses.replace(layers[feeder], **{key: head.wanted_inputs()})  # type: ignore[arg-type]
-    return _scheduled(dataclasses.replace(base, layers=layers), len(samples))
+    return dataclasses.replace(base, layers=layers)
 
 
 def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]]:
@@ -51,24 +47,3 @@ def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]
             cells = find_anchors(sizes * net.nodes[index].shape[1::-1], layer.num)[0]
             changes[index] = {"anchors": tuple(np.maximum(cells.round(2), 0.01).ravel().tolist()), "tree": None}
     return changes
-
-
-def _scheduled(net: Network, images: int) -> Network:
-    """Adam with a cosine decay: unlike SGD's, its steps do not grow with the number of boxes in an image."""
-    values = sum(math.prod(node.shape) for node in net.nodes)
-    iterations = max(round(_EPOCHS * images / _BATCH, -2), _FEWEST_ITERATIONS)
-    rate = min(0.002 * math.sqrt(1e6 / net.floats), 0.002)  # larger networks take smaller steps
-    return net.with_settings(
-        batch=_BATCH,
-        subdivisions=next((n for n in (1, 2, 4) if _BATCH // n * values <= _VALUES_AT_ONCE), 8),
-        adam=True,
-        b2=0.99,
-        learning_rate=float(f"{rate:.1g}"),
-        decay=0.0005,
-        burn_in=100,
-        power=2.0,
-        policy="sgdr",
-        max_batches=int(iterations),
-        **dict.fromkeys(("steps", "scales", "sgdr_cycle")),
-        ema_alpha=0.0,
-    )

@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.reporting import captions
-from jdarknet.reporting.drawing import draw
+from jdarknet.results import captions
 
 
 def test_a_box_is_drawn_on_its_edges():
     found = jd.Detections(np.float32([[10, 40, 70, 30]]), np.ones(1), np.zeros(1, int), (100, 120))
-    drawn = draw(np.zeros((100, 120, 3), np.uint8), found, ["a"]).any(2)
+    drawn = found.draw(np.zeros((100, 120, 3), np.uint8)).any(2)
     expected = np.zeros((100, 120), bool)
     expected[40:70, 10:80], expected[41:69, 11:79] = True, False
     assert np.array_equal(drawn[40:], expected[40:])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jdarknet.formats.files import PathLike, replacing, writing
-from jdarknet.tasks.detect import Detections, corners
+from jdarknet.results.detections import Detections
 
 _UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _LINES_AT_ONCE = 200_000
@@ -23,8 +23,7 @@ def default_category_ids(classes: int) -> list[int]:
 
 
 def coco_rows(found: Detections, image_id: int | str, category_ids: Sequence[int]) -> list[dict[str, Any]]:
-    edges = corners(found)
-    boxes = np.hstack([edges[:, :2], edges[:, 2:] - edges[:, :2]]).round(3).tolist()
+    boxes = found.clipped().boxes.round(3).tolist()
     return [
         {"image_id": image_id, "category_id": category_ids[kind], "bbox": box, "score": score}
         for kind, box, score in zip(found.classes.tolist(), boxes, found.scores.astype(float).round(6).tolist())
@@ -33,23 +32,21 @@ def coco_rows(found: Detections, image_id: int | str, category_ids: Sequence[int
 
 def voc_lines(found: Detections, image_id: str) -> Iterator[tuple[int, str]]:
     """Each detection's class and line. VOC counts pixels from 1."""
-    boxes = np.minimum(corners(found) + 1, found.image_size[::-1] * 2).tolist()
+    boxes = np.minimum(found.clipped().xyxy + 1, found.image_size[::-1] * 2).tolist()
     for kind, score, (left, top, right, bottom) in zip(found.classes.tolist(), found.scores.tolist(), boxes):
         yield kind, f"{image_id} {score:f} {left:f} {top:f} {right:f} {bottom:f}\n"
 
 
-def frame_record(found: Detections, frame: int, filename: str | None, names: Sequence[str]) -> dict[str, Any]:
+def frame_record(found: Detections, frame: int, filename: str | None) -> dict[str, Any]:
     """One entry of Darknet's result.json."""
     objects = [
         {
             "class_id": kind,
-            "name": names[kind],
+            "name": name,
             "relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), box)),
             "confidence": round(score, 6),
         }
-        for kind, box, score in zip(
-            found.classes.tolist(), found.relative.astype(float).round(6).tolist(), found.scores.tolist()
-        )
+        for (name, kind, score, _), box in zip(found, found.relative.round(6).tolist())
     ]
     return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
 
@@ -86,7 +83,6 @@ def write_by_class(paths: Sequence[Path], lines: Iterable[tuple[int, str]]) -> N
 
 def label_lines(found: Detections) -> str:
     """A Darknet label file, with one class a box."""
-    edges = corners(found) / (found.image_size[::-1] * 2)
-    boxes = np.hstack([(edges[:, :2] + edges[:, 2:]) / 2, edges[:, 2:] - edges[:, :2]])
+    boxes = found.clipped().relative
     best = np.sort(np.unique(found.boxes, axis=0, return_index=True)[1])
     return "".join(f"{found.classes[i]} {' '.join(f'{value:.6f}' for value in boxes[i])}\n" for i in best)

@@ -1,0 +1,1 @@
+"""Detections as a value, as pictures, and in the formats that other programs read."""
