@@ -84,7 +84,7 @@ def demo(arguments: argparse.Namespace) -> int:
     base = load_cfg(BASES["tiny"], {"net.width": 128, "net.height": 128})
     opened = open_set(out / "shapes", seed=seed)
     project = create_detector(out / "shapes", opened, base, out)
-    save_cfg(load_cfg(project.cfg, {"net.max_batches": 600, **dict(arguments.set)}), project.cfg)
+    save_cfg(load_cfg(project.cfg, {"net.max_batches": 1200, **dict(arguments.set)}), project.cfg)
     net, backup = load_cfg(project.cfg), Backup(out / "backup", project.cfg.stem)
     data = checked_data([net], str(project.data), ["train", "valid"], holdout=0)
     if status := follow(

@@ -25,7 +25,13 @@ def adapt_classifier(base: Network, classes: int) -> Network:
     layers = _with_classifier_head(base, classes) if base.detection_heads else _with_outputs(base, classes)
     side = max(base.settings.width, base.settings.height)
     return dataclasses.replace(base, layers=layers).with_settings(
-        min_crop=side, max_crop=round(_ZOOM * side), min_ratio=None, max_ratio=None, mosaic=False, letter_box=False
+        min_crop=side,
+        max_crop=round(_ZOOM * side),
+        min_ratio=None,
+        max_ratio=None,
+        label_smooth_eps=0.1,
+        mosaic=False,
+        letter_box=False,
     )
 
 

@@ -100,7 +100,9 @@ def create_detector(source: Path, opened: Opened, base: Network, out: Path, pret
             splits[f"{split}.json"] = json.dumps(_coco(samples, paths, opened))
         else:
             splits[f"{split}.txt"] = _lines(paths)
-    net = scheduled(adapt_detector(base, opened.train, len(opened.names)), len(opened.train), pretrained)
+    net = scheduled(
+        adapt_detector(base, opened.train, len(opened.names)), len(opened.train), len(opened.names), pretrained
+    )
     return _write(_project(source, out, opened.names, len(opened.train), len(opened.valid)), net, splits, {})
 
 
@@ -109,6 +111,6 @@ def create_classifier(source: Path, opened: OpenedClasses, base: Network, out: P
     names, train, valid = opened
     lists = {"train.txt": train.files, "valid.txt": valid.files}
     splits = {name: _lines(_from_project(images, source, out)) for name, images in lists.items()}
-    net = scheduled(adapt_classifier(base, len(names)), train.size, pretrained)
+    net = scheduled(adapt_classifier(base, len(names)), train.size, len(names), pretrained)
     keys = {"labels": f"{name_of(source)}.names", "top": str(min(len(names), 3))}
     return _write(_project(source, out, names, train.size, valid.size), net, splits, keys)

@@ -1,4 +1,4 @@
-"""Fitting a detector's cfg to a data set: classes, filters and anchors."""
+"""Fitting a detector's cfg to a data set: classes, filters, anchors and loss."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from jdarknet.data.detection_set import Sample
-from jdarknet.layers import Region, Yolo
+from jdarknet.layers import GaussianYolo, Region, Yolo
 from jdarknet.layers.head import DetectionHead
 from jdarknet.network.graph import Network
 from jdarknet.projects.anchors import find_anchors
 from jdarknet.tasks.detect import last_head
+
+_ANY_HEAD: dict[str, Any] = {"max": None, "map": None, "jitter": 0.1, "random": 0.0}  # one size compiles once
 
 
 def adapt_detector(base: Network, samples: Sequence[Sample], classes: int) -> Network:
@@ -21,13 +23,19 @@ def adapt_detector(base: Network, samples: Sequence[Sample], classes: int) -> Ne
     layers, changes = list(base.layers), _anchor_changes(base, sizes)
     for index, head in enumerate(base.layers):
         if isinstance(head, DetectionHead):
-            # Training at one size compiles once.
-            head = layers[index] = dataclasses.replace(
-                head, classes=classes, max=None, map=None, random=0.0, **changes.get(index, {})
-            )
+            keys = _ANY_HEAD | _loss_keys(head) | changes.get(index, {})
+            head = layers[index] = dataclasses.replace(head, classes=classes, **keys)
             feeder, key = base.feeder(index)
             layers[feeder] = dataclasses.replace(layers[feeder], **{key: head.wanted_inputs()})  # type: ignore[arg-type]
     return dataclasses.replace(base, layers=layers)
+
+
+def _loss_keys(head: DetectionHead) -> dict[str, Any]:
+    """Published cfgs weigh boxes at 0.07, which leaves them loose after a short run. Other heads keep their keys."""
+    if not isinstance(head, Yolo) or isinstance(head, GaussianYolo) or head.new_coords:
+        return {}
+    reach = max(head.scale_x_y, 1.1)  # at 1, a centre cannot reach the edge of its cell
+    return {"iou_loss": "ciou", "iou_normalizer": 0.3, "max_delta": 10.0, "iou_thresh": 0.2, "scale_x_y": reach}
 
 
 def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]]:
