@@ -1,10 +1,13 @@
 """The examples in the README, the docs and the docstrings, and the generated pages."""
 
 import doctest
+import hashlib
 import inspect
+import json
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import jax
@@ -12,6 +15,7 @@ import pytest
 from docstring_parser.google import parse
 
 import jdarknet as jd
+from jdarknet.published import catalogue, fetching
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = runpy.run_path(str(ROOT / "scripts/write_api_reference.py"))
@@ -32,16 +36,56 @@ def failures_of_docstrings():
     return "".join(reports)
 
 
-def test_every_example(jdarknet):
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in re.findall(r"(?m)^jdarknet (.*)", block))
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Puts a model's files where the published ones of these pages would be, so that nothing is downloaded."""
+    names, models = ("yolov4-tiny", "yolo-fastest-1.1"), {}
+    monkeypatch.setenv("JDARKNET_MODELS", str(tmp_path))
+    monkeypatch.setattr(catalogue, "models", lambda: models)
+
+    def put(*files):
+        remotes = [catalogue.Remote("", f"sha1:{hashlib.sha1(Path(file).read_bytes()).hexdigest()}") for file in files]
+        for name in names:
+            models[name] = catalogue.Model("shapes", 32, 1, *remotes)
+            for file, target in zip(files, fetching.files_of(name)):
+                shutil.copy(file, target)
+
+    return put
+
+
+def test_the_guide(project, jdarknet, publish):
+    """With a small model, and runs of one iteration."""
+    publish("det.cfg", "det.weights", "shapes/classes.txt")
+    for source, name in ("shapes", "photos"), ("shapes", "more-photos"), ("colours", "clothes"):
+        shutil.copytree(source, name)
+    shutil.copy("shapes/0000.jpg", "new.jpg")
+    for words in commands("docs/guide.md"):
+        output = jdarknet("", *words, *["-set", "net.max_batches=1"] * (words[0] == "new"))
+        if words[0] == "new":
+            assert shlex.split(output.splitlines()[-1])[1:] in commands("docs/guide.md")
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        assert all((page.parent / name).is_file() for name in re.findall(r"!\[.*?\]\((.*?)\)", page.read_text("utf-8")))
+
+
+def test_every_example(jdarknet, publish):
     """They use what the demo leaves, so this is one test."""
-    commands = [
-        line for block in blocks("README.md", "sh") for line in re.findall(r"(?:^|/)jdarknet (.*)", block, re.M)
-    ]
-    outputs = [jdarknet("", *shlex.split(command, comments=True)) for command in commands]
-    assert commands[0].startswith("demo")
-    assert float(outputs[0].split("(mAP@0.50) = ")[-1][:8]) > 0.9
+    first, *others = commands("README.md")
+    jdarknet("", *first)
+    report = json.loads(Path("jdarknet-demo/backup/shapes_run/report/report.json").read_text())
+    assert report["map"] > 0.95
+    assert report["coco"] > 0.8
     assert Path("jdarknet-demo/chart.png").is_file()
     assert Path("jdarknet-demo/predictions.jpg").is_file()
+    publish(*(f"jdarknet-demo/{name}" for name in ("shapes.cfg", "backup/shapes_final.weights", "shapes.names")))
+    shutil.copy("jdarknet-demo/shapes/0000.jpg", "dog.jpg")
+    Path("photos").symlink_to("jdarknet-demo/shapes")
+    for words in others:
+        jdarknet("", *words)
     names = {}
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # JAX's defaults
         for page in "README.md", "docs/api.md", "docs/augmentation.md", "docs/extending.md":

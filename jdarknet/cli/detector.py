@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jdarknet.cli import outputs
 from jdarknet.cli.inputs import Named, is_live, load_model, named_images, process
 from jdarknet.cli.outputs import Outputs, UniqueNames
+from jdarknet.cli.published import published_names
 from jdarknet.cli.signals import Signals
 from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.pictures import is_drawn, picture_name, write_picture
@@ -34,7 +35,7 @@ def require_names(net: Network, names: Sequence[str], source: object, mapped: bo
 def load_detector(arguments: argparse.Namespace, names: list[str] | None) -> Detector:
     net, params, state = load_model(arguments)
     if names is None:
-        names = list(net.class_names) if arguments.published else _names_nearby(net, Path(arguments.cfg))
+        names = published_names(arguments) or _names_nearby(net, Path(arguments.cfg))
     require_names(net, names, arguments.names or getattr(arguments, "data", None))
     options = {name: getattr(arguments, name) for name in ("thresh", "letter_box", "hier", "agnostic", "tile")}
     classes = arguments.classes and [int(c) if c.isdecimal() and c not in names else c for c in arguments.classes]

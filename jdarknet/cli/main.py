@@ -11,12 +11,12 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jdarknet.cli import published
 from jdarknet.cli.flags import COMMON, DETECTING, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
 from jdarknet.cli.signals import Stopped, never_swallowed
 from jdarknet.cli.wording import in_flags
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
 from jdarknet.heap import keep_freed_memory
+from jdarknet.published import catalogue
 
 
 class Command(NamedTuple):
@@ -121,16 +121,24 @@ def _separate(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     return words, flags
 
 
+def _with_model_twice(parser: argparse.ArgumentParser, words: list[str], at: int) -> list[str]:
+    """A published model's name stands for both CFG and WEIGHTS, and the later words must fall into their places."""
+    for word in words[at : at + 1]:
+        if catalogue.is_published(word):
+            return [*words[: at + 1], *words[at:]]
+        if not (word.endswith(".cfg") or os.path.lexists(word)) and (near := catalogue.nearest(word)):
+            parser.error(f"{word}: is neither a file nor a published model; did you mean {near}?")
+    return words
+
+
 def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
     command = COMMANDS[name]
     parser = argparse.ArgumentParser(
         f"jdarknet {name}", f"jdarknet {name} {command.arguments} [-flags]", command.summary
     )
     usage = command.arguments.split()
-    try:
-        words = published.expanded(usage, words)
-    except DarknetError as error:
-        parser.error(str(error))
+    if "WEIGHTS" in usage:
+        words = _with_model_twice(parser, words, usage.index("CFG"))
     for argument in usage:
         parser.add_argument(
             argument.strip("[]").lower(), nargs="?" if "[" in argument else None, help=argparse.SUPPRESS
@@ -153,7 +161,7 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
 def _run(name: str, arguments: argparse.Namespace) -> int:
     if COMMANDS[name].trains:
         keep_freed_memory()
-    from jdarknet.cli import cache, devices, extensions
+    from jdarknet.cli import cache, devices, extensions, published
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown and not cache.repaired(str(message)):

@@ -9,6 +9,7 @@ import jax
 from jdarknet.cli import outputs
 from jdarknet.cli.inputs import load_model
 from jdarknet.cli.outputs import Outputs
+from jdarknet.cli.published import published_names
 from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DamagedWeights, DarknetError
 from jdarknet.layers.base import Shape
@@ -67,7 +68,7 @@ def partial(arguments: argparse.Namespace) -> None:
 def export(arguments: argparse.Namespace) -> None:
     from jdarknet.exporting.export import export
 
-    names = read_names(arguments.names) if arguments.names else None
+    names = read_names(arguments.names) if arguments.names else published_names(arguments)
     path = Outputs(arguments).claim(arguments.out)
     error = export(*load_model(arguments), path, nms=arguments.nms, thresh=arguments.thresh, names=names)
     print(f"Saved {arguments.out}; its outputs are within {error:.1e} of jdarknet's")

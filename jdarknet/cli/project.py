@@ -50,7 +50,7 @@ def new(arguments: argparse.Namespace) -> None:
         raise DarknetError(f"{arguments.weights}: No such file")
     names = read_names(arguments.names) if arguments.names else None
     out = Path(arguments.out) if arguments.out else _unused(f"{name_of(folder)}-training")
-    pretrained = bool(arguments.weights or arguments.published)
+    pretrained = bool(arguments.weights)
     if folders := class_folders(folder):
         classes = open_classes(folder, folders, names, seed)
         is_ours = not arguments.cfg or arguments.cfg in BASES or arguments.published  # another may need its own size
@@ -64,8 +64,7 @@ def new(arguments: argparse.Namespace) -> None:
     if arguments.set:  # they outrank the schedule that was chosen
         save_cfg(load_cfg(project.cfg, dict(arguments.set)), project.cfg)
     weights = [_word(arguments.weights), "-weights_cfg", _word(path)] if arguments.weights else []
-    if arguments.published and not weights:
-        weights = [arguments.published]
+    weights = [arguments.published] if arguments.published else weights
     dialect = ["-dialect", arguments.dialect] if arguments.dialect else []
     modules = [word for name in vars(arguments)["import"] for word in ("-import", name)]
     print(f"Classes: {', '.join(project.names)}")

@@ -1,10 +1,10 @@
 """Published models on the command line: `models`, and a name in place of files."""
 
 import argparse
-from pathlib import Path
 
-from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.datafile import read_names
 from jdarknet.published import catalogue, fetching
+from jdarknet.published.catalogue import is_published
 
 
 def models(arguments: argparse.Namespace) -> None:
@@ -17,30 +17,18 @@ def models(arguments: argparse.Namespace) -> None:
     )
 
 
-def is_published(word: str | None) -> bool:
-    """A file of that name comes first."""
-    return word in catalogue.models() and not Path(word).is_file()
-
-
-def expanded(usage: list[str], words: list[str]) -> list[str]:
-    """Repeats a name that stands for both CFG and WEIGHTS, so that the later words fall into their places."""
-    if "WEIGHTS" not in usage or len(words) <= (at := usage.index("CFG")):
-        return words
-    if is_published(words[at]):
-        return [*words[: at + 1], *words[at:]]
-    if not Path(words[at]).exists() and not words[at].endswith(".cfg") and (near := catalogue.nearest(words[at])):
-        raise DarknetError(f"{words[at]}: is neither a file nor a published model; did you mean {near}?")
-    return words
-
-
 def fetch(arguments: argparse.Namespace) -> None:
-    """Replaces names with the paths of their files, and says in `published` which one the cfg's was."""
+    """Replaces names with the paths of their files. `published` is then the name that the weights had, if any."""
+    if is_published(getattr(arguments, "cfg", None)) and getattr(arguments, "weights", "") is None:
+        arguments.weights = arguments.cfg
     cfg, weights = (getattr(arguments, name, None) for name in ("cfg", "weights"))
     files = {name: fetching.download(name) for name in {cfg, weights} if name and is_published(name)}
-    arguments.published = cfg if cfg in files else None
+    arguments.published = weights if weights in files else None
     if cfg in files:
         arguments.cfg = str(files[cfg].cfg)
     if weights in files:
-        arguments.weights = str(files[weights].weights)
-        if weights != cfg:
-            arguments.weights_cfg = str(files[weights].cfg)
+        arguments.weights, arguments.weights_cfg = str(files[weights].weights), str(files[weights].cfg)
+
+
+def published_names(arguments: argparse.Namespace) -> list[str] | None:
+    return read_names(fetching.files_of(arguments.published).names) if arguments.published else None

@@ -32,6 +32,11 @@ def models() -> dict[str, Model]:
     }
 
 
+def is_published(word: str | None) -> bool:
+    """A file of that name comes first."""
+    return word in models() and not Path(word).is_file()
+
+
 def nearest(name: str) -> str | None:
     return next(iter(difflib.get_close_matches(name.lower(), models(), 1, 0.75)), None)
 

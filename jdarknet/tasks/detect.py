@@ -87,7 +87,7 @@ class Detector(Pipeline[Detections]):
 
     An image is a path, a file's bytes, a PIL image or an array. `each(images)` streams results in constant memory, and
     `follow(frames)` does so while a recurrent network carries its state. Every call takes the options of `using`, and
-    none of them compiles anything.
+    none of them compiles the network again.
 
     Example:
         >>> detect = jd.detector(net, params, state)

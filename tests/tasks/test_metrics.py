@@ -52,7 +52,7 @@ def test_coco_average_precision_is_that_of_pycocotools(seed, monkeypatch):
         for index, (kind, *box) in enumerate(truths.tolist()):
             entry = {"image_id": image, "category_id": int(kind), "bbox": box, "area": 1, "iscrowd": index >= 6}
             annotations.append(entry | {"id": len(annotations) + 1})
-        for box, score, kind in zip(*(array.tolist() for array in found[:3])):
+        for box, score, kind in zip(*(array.tolist() for array in (found.boxes, found.scores, found.classes))):
             results.append({"image_id": image, "category_id": kind, "bbox": box, "score": score})
     truth = COCO()
     truth.dataset = {"images": [{"id": n} for n in range(12)], "categories": [{"id": n} for n in range(4)]}
