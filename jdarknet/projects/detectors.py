@@ -35,7 +35,7 @@ def _loss_keys(head: DetectionHead) -> dict[str, Any]:
     if not isinstance(head, Yolo) or isinstance(head, GaussianYolo) or head.new_coords:
         return {}
     reach = max(head.scale_x_y, 1.1)  # at 1, a centre cannot reach the edge of its cell
-    return {"iou_loss": "ciou", "iou_normalizer": 0.3, "max_delta": 10.0, "iou_thresh": 0.2, "scale_x_y": reach}
+    return {"iou_loss": "ciou", "iou_normalizer": 0.5, "max_delta": 20.0, "iou_thresh": 0.2, "scale_x_y": reach}
 
 
 def _anchor_changes(net: Network, sizes: np.ndarray) -> dict[int, dict[str, Any]]:

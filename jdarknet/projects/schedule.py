@@ -43,7 +43,7 @@ def scheduled(net: Network, images: int, classes: int, pretrained: bool) -> Netw
         adam=True,
         b2=0.99,
         learning_rate=_rate(net, pretrained),
-        decay=0.0005,
+        decay=0.0 if pretrained else 0.0005,  # it shrinks unused features faster than rolling statistics can follow
         burn_in=30 if pretrained else 50,
         power=2.0,
         policy="sgdr",
