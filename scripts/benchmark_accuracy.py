@@ -1,6 +1,6 @@
 """Times `jdarknet new` and the command that it prints, from nothing, beside Ultralytics' yolo11n.
 
-    python scripts/benchmark_accuracy.py FOLDER [--ultralytics PYTHON] [--seeds 0 1 2]
+    python scripts/benchmark_accuracy.py FOLDER [--ultralytics PYTHON] [--seeds 0 1 2] [--iterations N]
 
 FOLDER has images/ and labels/. PYTHON is that of an environment with Ultralytics. Times are of the whole job, with no
 compiled program cached, and both sides' detections are scored by the same code.
@@ -52,14 +52,15 @@ def ultralytics(python: str, source: Path, folder: Path) -> None:
     print(f" ({result['own_ap']:.3f} by its own count)", flush=True)
 
 
-def jdarknet(source: Path, seed: int, folder: Path) -> None:
+def jdarknet(source: Path, seed: int, iterations: int | None, folder: Path) -> None:
     def run(*words: object) -> str:
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
         command = [sys.executable, "-m", "jdarknet", *map(str, words)]
         return subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, text=True).stdout
 
+    length = [f"-set=net.max_batches={iterations}"] if iterations else []
     began = time.perf_counter()
-    printed = run("new", source, "-width", SIZE, "-height", SIZE).splitlines()[-1]
+    printed = run("new", source, "-width", SIZE, "-height", SIZE, *length).splitlines()[-1]
     run(*shlex.split(printed)[1:], "-srand", seed)
     seconds = time.perf_counter() - began
     report = json.loads(next(folder.glob("*/backup/*/report/report.json")).read_text())
@@ -74,13 +75,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--ultralytics", metavar="PYTHON")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--iterations", type=int, help="in place of the length that `new` chooses")
     arguments = parser.parse_args()
     if arguments.ultralytics:
         with tempfile.TemporaryDirectory() as folder:
             ultralytics(arguments.ultralytics, arguments.folder, Path(folder))
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            jdarknet(arguments.folder.absolute(), seed, Path(folder))
+            jdarknet(arguments.folder.absolute(), seed, arguments.iterations, Path(folder))
 
 
 if __name__ == "__main__":
