@@ -163,7 +163,7 @@ def batches(
         >>> data = jd.open_dataset(net, "jdarknet-demo/shapes.data")
         >>> x, truth = next(jd.batches(net, data.train))
         >>> x.shape, truth.shape[2]
-        ((16, 128, 128, 3), 5)
+        ((8, 128, 128, 3), 5)
     """
     task, settings = task_of(net), net.settings
     task.require(net, examples)
