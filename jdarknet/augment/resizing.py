@@ -24,7 +24,7 @@ class Fitting(NamedTuple):
     rows: np.ndarray | None  # of the image that are read, if those are few
 
 
-def _scaled_size(have: Size, want: Size, mode: Fit) -> Size:
+def scaled_size(have: Size, want: Size, mode: Fit) -> Size:
     (have_height, have_width), (height, width) = have, want
     if mode == "stretch":
         return want
@@ -45,7 +45,7 @@ def fitting(shape: tuple[int, ...], dtype: np.dtype, size: Size, mode: Fit) -> F
     if mode not in get_args(Fit):
         raise ValueError(f"`fit` is one of {', '.join(get_args(Fit))}, not {mode!r}")
     have, want = np.array(shape[1::-1]), np.array(size[::-1])
-    scaled = np.array(_scaled_size((shape[0], shape[1]), size, mode)[::-1])
+    scaled = np.array(scaled_size((shape[0], shape[1]), size, mode)[::-1])
     corner, step = np.trunc((want - scaled) / 2), (have - 1) / np.maximum(scaled - 1, 1)
     part = np.concatenate([corner.clip(0), (corner + scaled).clip(0, want)]).astype(int)
     to_source = np.column_stack([np.diag(step), -corner * step])

@@ -1,7 +1,8 @@
-"""`detector map`, `detector valid` and `detector calc_anchors`."""
+"""`detector map`, `detector valid`, `detector recall` and `detector calc_anchors`."""
 
 import argparse
 import re
+import sys
 from collections.abc import Iterable
 
 import numpy as np
@@ -23,7 +24,7 @@ from jdarknet.reporting.detection import examine
 from jdarknet.reporting.report import write_report
 from jdarknet.results import files
 from jdarknet.results.detections import Detections
-from jdarknet.tasks import metrics
+from jdarknet.tasks import metrics, proposals
 from jdarknet.tasks.detect import detector, last_head
 
 
@@ -103,6 +104,21 @@ def valid(arguments: argparse.Namespace) -> None:
 
 def _file_name(name: str) -> str:
     return re.sub(r'[/\\:*?"<>|]', "_", name)
+
+
+def recall(arguments: argparse.Namespace) -> None:
+    """As in Darknet, the lines go to standard error."""
+    data = read_data(arguments.data)
+    propose = proposals.proposer(*load_model(arguments), proposals.RECALL_THRESH)
+    samples = _read(data, data.names("names", "labels"), data.validation_key()).samples
+    stream = propose.each([sample.path for sample in samples])
+    for index, total in enumerate(proposals.running_recall(stream, samples)):
+        percent = 100 / max(total.truths, 1)
+        print(
+            f"{index:5} {total.found:5} {total.truths:5}\tRPs/Img: {total.proposals / (index + 1):.2f}"
+            f"\tIOU: {total.overlap * percent:.2f}%\tRecall:{total.found * percent:.2f}%",
+            file=sys.stderr,
+        )
 
 
 def calc_anchors(arguments: argparse.Namespace) -> None:

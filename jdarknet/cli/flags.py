@@ -25,6 +25,7 @@ _COUNT, _INDEX, _SHARE, _SEED = (
     _within(float, 0, 1),
     _within(int, 0, 2**31 - 1),
 )
+_PORT = _within(int, -1, 65535)  # as in Darknet, -1 and 0 serve nothing
 
 
 def _listed(parse: Callable[[str], Any]) -> Callable[[str], list]:
@@ -72,8 +73,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     "topk": _switch("measure accuracy while training, and keep the best weights"),
     "mAP_epochs": _value("N", "epochs between measurements", _COUNT, 4),
     "show_imgs": _switch("draw augmented samples into augmented.jpg"),
-    "mjpeg_port": _value("N", "accepted; nothing is served"),
-    "json_port": _value("N", "accepted; nothing is served"),
+    "chart": _value("FILE.png", "keep the chart here too"),
+    "mjpeg_port": _value("N", "serve the video, or the chart of a run, as Motion JPEG", _PORT, -1),
+    "json_port": _value("N", "serve the detections as JSON", _PORT, -1),
+    "bind": _value("ADDRESS", "serve on this address, such as 0.0.0.0, and not just to this machine"),
     "thresh": _value("T", "the score that counts as a detection", _SHARE, 0.25),
     "hier": _value("T", "how far to follow a class hierarchy", _SHARE, 0.5),
     "letter_box": _switch("keep the aspect ratio"),
@@ -87,7 +90,13 @@ FLAGS: dict[str, dict[str, Any]] = {
     "save_labels": _switch("write a label file for each image that has none"),
     "iou_thresh": _value("T", "the overlap that counts as a hit", _SHARE, 0.5),
     "points": _value("N", "recalls to sample: 0 for the whole curve, 11 or 101", _within(int, 0, 10001), 0),
-    "out_filename": _value("FILE", "the video to write (default predictions.mp4, unless only JSON is asked for)"),
+    "out_filename": _value("FILE", "the video to write (default predictions.mp4, if there is no other output)"),
+    "prefix": _value("NAME", "save each frame, as NAME_00000001.jpg and so on"),
+    "dontdraw_bbox": _switch("neither draw nor print the boxes"),
+    "time_limit_sec": _value("N", "stop after this many seconds; 0 never does", _within(float, 0), 0),
+    "benchmark": _switch("run one frame again and again, for ten seconds or -time_limit_sec, and print the FPS"),
+    "benchmark_layers": _switch("first time each layer alone"),
+    "avgframes": _value("N", "accepted; as in Darknet, each frame's boxes are its own", int),
     "json_file_output": _value("FILE", "write the detections as JSON"),
     "c": _value("N", "the camera, when no video is given", _INDEX, 0),
     "num_of_clusters": _value("K", "how many anchors", _within(int, 1, 1000), 5),
@@ -105,10 +114,19 @@ FLAGS: dict[str, dict[str, Any]] = {
     "names": _value("FILE", "class names"),
     "grid": _value("SECTION.key=A/B/C", "the values to try; repeatable", _assignment, [], action="append"),
     "seeds": _value("0,1,2", "the seeds to try (default: that of -srand)", _listed(_SEED)),
+    # No command has these. In Darknet they change no result, so they only bring a notice.
+    **dict.fromkeys(("s", "avg"), _value("N", "")),
+    **dict.fromkeys(("fullscreen", "dontuse_opencv", "cuda_debug_sync"), _switch("")),
+}
+REFUSED = {
+    "http_post_host": "a program can read the detections from -json_port",
+    **dict.fromkeys(("tokenized", "tokens"), "text models work on bytes"),
+    **dict.fromkeys(("w", "fps"), "a camera runs at its own size and rate"),
 }
 
 COMMON = "set dialect import srand i nogpu dont_show show"
-TRAINING = "clear weights_cfg teacher teacher_cfg holdout backup gpus coordinator hosts host mjpeg_port json_port"
-IMAGE_TRAINING = f"{TRAINING} mAP_epochs cache_mb show_imgs"
+TRAINING = "clear weights_cfg teacher teacher_cfg holdout backup gpus coordinator hosts host chart mjpeg_port bind"
+IMAGE_TRAINING = f"{TRAINING} mAP_epochs cache_mb show_imgs benchmark_layers"
 DETECTING = "thresh hier letter_box classes agnostic tile ext_output"
-TESTING = f"{DETECTING} out out_folder save_labels"
+TESTING = f"{DETECTING} out out_folder save_labels benchmark_layers"
+PLAYING = "c out_filename prefix mjpeg_port bind time_limit_sec benchmark benchmark_layers"

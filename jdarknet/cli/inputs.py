@@ -3,7 +3,6 @@
 import argparse
 import collections
 import sys
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,9 @@ from jdarknet.formats.paths import files_under, locate
 from jdarknet.network.graph import Network
 from jdarknet.network.loading import load_on_host
 from jdarknet.network.variables import Params, State
-from jdarknet.tasks.pipeline import Pipeline
+from jdarknet.tasks.pipeline import Pipeline, Stopwatch
+
+_PROMPT = "Enter Image Path: "
 
 
 def load_model(arguments: argparse.Namespace) -> tuple[Network, Params, State]:
@@ -32,14 +33,13 @@ class Named(NamedTuple):
 
 
 def _typed_names() -> Iterator[str]:
-    if sys.stdin.isatty():
-        print("Enter image paths, one a line; Ctrl-D ends.", file=sys.stderr)
+    """With the blank lines of someone who waits for each prompt."""
     # Unbuffered: a thread that waits inside a buffered reader would abort the interpreter as it exits.
     stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if is_live(None) else sys.stdin.buffer
     for number, line in enumerate(iter(stream.readline, b""), 1):
         if b"\0" in line:
             raise DarknetError(f"standard input:{number}: not UTF-8 text; if this is the right file, save it as UTF-8")
-        if name := line.decode("utf-8-sig", "surrogateescape").strip():
+        if (name := line.decode("utf-8-sig", "surrogateescape").strip()) or is_live(None):
             yield name
 
 
@@ -63,11 +63,13 @@ def named_images(image: str | None, folder: Path) -> Iterable[Named]:
 
 
 def process[Result](
-    pipeline: Pipeline[Result], images: Iterable[Named], failures: list[str]
+    pipeline: Pipeline[Result], images: Iterable[Named], failures: list[str], heading: str | None
 ) -> Iterator[tuple[Named, Result, str]]:
     """Runs the images, and gives each with its result and Darknet's timing line.
 
-    An image that cannot be read is reported and added to `failures`, and the rest go on.
+    An image that cannot be read is reported and added to `failures`, and the rest go on. Paths from standard input
+    have a `heading`: what Darknet prints between its prompt and that line. A prompt tells a driver that the last
+    image is done with, so it waits until the caller comes back.
     """
     waiting: collections.deque[Named] = collections.deque()
 
@@ -75,14 +77,22 @@ def process[Result](
         waiting.append(image)
         return image.path
 
-    is_list = isinstance(images, list)
-    began = time.perf_counter()
-    for result in pipeline.attempts(list(map(queued, images)) if is_list else map(queued, images), eager=not is_list):
+    def prompt() -> None:
+        if heading is not None:
+            print(_PROMPT, end="")
+        sys.stdout.flush()
+
+    is_list, stopwatch = isinstance(images, list), Stopwatch()
+    paths = list(map(queued, images)) if is_list else map(queued, images)
+    prompt()
+    for result in pipeline.timed(stopwatch).attempts(paths, eager=not is_list):
         image = waiting.popleft()
-        if isinstance(result, DarknetError):
+        if not isinstance(result, DarknetError):
+            milliseconds = 1000 * stopwatch.seconds.popleft()
+            yield image, result, f"{heading or ''}{image.name}: Predicted in {milliseconds:f} milli-seconds."
+        elif image.name:
             print(f"error: {result}", file=sys.stderr)
             failures.append(image.name)
-            continue
-        yield image, result, f"{image.name}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds."
-        sys.stdout.flush()
-        began = time.perf_counter()
+        prompt()
+    if heading is not None and sys.stdout.isatty():
+        print()  # for the shell's own prompt

@@ -9,88 +9,14 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from jdarknet.cli.flags import COMMON, DETECTING, FLAGS, IMAGE_TRAINING, TESTING, TRAINING
+from jdarknet.cli.commands import COMMANDS, NOT_IMPLEMENTED
+from jdarknet.cli.flags import COMMON, FLAGS, REFUSED
 from jdarknet.cli.signals import Stopped, never_swallowed
 from jdarknet.cli.wording import in_flags
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
 from jdarknet.heap import keep_freed_memory
 from jdarknet.published import catalogue
-
-
-class Command(NamedTuple):
-    function: str  # module.name, in this package
-    arguments: str
-    flags: str
-    summary: str
-
-    @property
-    def trains(self) -> bool:
-        return self.function in (
-            "training.detector",
-            "training.classifier",
-            "training.rnn",
-            "sweep.sweep",
-            "project.demo",
-        )
-
-
-COMMANDS = {
-    "demo": Command("project.demo", "", "out", "draw a small data set, train a detector on it, and show the result"),
-    "new": Command(
-        "project.new", "FOLDER [CFG] [WEIGHTS]", "out names width height", "set up training for a folder of images"
-    ),
-    "models": Command("published.models", "", "", "list the published models whose names stand for CFG WEIGHTS"),
-    "check": Command("training.check", "DATA CFG", "show_imgs", "report every problem with a data set and a cfg"),
-    "detect": Command(
-        "detector.detect", "CFG WEIGHTS [IMAGE]", f"{TESTING} names", "detector test, with no .data file"
-    ),
-    "detector train": Command("training.detector", "DATA CFG [WEIGHTS]", f"map {IMAGE_TRAINING}", "train a detector"),
-    "detector test": Command(
-        "detector.test",
-        "DATA CFG WEIGHTS [IMAGE]",
-        TESTING,
-        "find objects in an image, a folder, or paths on standard input",
-    ),
-    "detector demo": Command(
-        "video.demo",
-        "DATA CFG WEIGHTS [VIDEO]",
-        f"{DETECTING} out_filename json_file_output c mjpeg_port json_port",
-        "find objects in a video",
-    ),
-    "detector map": Command(
-        "evaluation.mean_average_precision",
-        "DATA CFG WEIGHTS",
-        "iou_thresh points thresh letter_box report",
-        "measure mean average precision",
-    ),
-    "detector valid": Command(
-        "evaluation.valid", "DATA CFG WEIGHTS", "out letter_box", "write COCO or VOC result files"
-    ),
-    "detector calc_anchors": Command(
-        "evaluation.calc_anchors", "DATA", "num_of_clusters width height", "fit anchors to the training boxes"
-    ),
-    "classifier train": Command(
-        "training.classifier", "DATA CFG [WEIGHTS]", f"topk {IMAGE_TRAINING}", "train a classifier"
-    ),
-    "classifier valid": Command("classifier.valid", "DATA CFG WEIGHTS", "t report", "measure top-1 and top-k accuracy"),
-    "classifier predict": Command(
-        "classifier.predict", "DATA CFG WEIGHTS [IMAGE]", "t", "classify an image, a folder, or paths on standard input"
-    ),
-    "rnn train": Command("training.rnn", "CFG [WEIGHTS]", f"file {TRAINING}", "train a text model"),
-    "rnn generate": Command("rnn.generate", "CFG WEIGHTS", "len seed temp", "sample text"),
-    "sweep": Command(
-        "sweep.sweep",
-        "DATA CFG [WEIGHTS]",
-        "grid seeds out clear weights_cfg teacher teacher_cfg gpus mAP_epochs cache_mb holdout",
-        "train a grid of overrides and seeds; DATA is the text for a text model",
-    ),
-    "summary": Command("model.summary", "CFG", "", "list the layers, their shapes and BFLOPs"),
-    "partial": Command("model.partial", "CFG WEIGHTS OUT N", "", "keep the first N layers, as a backbone"),
-    "export": Command("model.export", "CFG WEIGHTS OUT", "nms thresh names", "write OUT.onnx or OUT.stablehlo"),
-    "pack": Command("model.pack", "CFG WEIGHTS OUT", "", "store each binary weight as one bit"),
-}
 
 
 def _overview() -> str:
@@ -140,15 +66,16 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
     if "WEIGHTS" in usage:
         words = _with_model_twice(parser, words, usage.index("CFG"))
     for argument in usage:
-        parser.add_argument(
-            argument.strip("[]").lower(), nargs="?" if "[" in argument else None, help=argparse.SUPPRESS
-        )
+        count = "?" if "[" in argument else "+" if "..." in argument else None
+        parser.add_argument(argument.strip("[].").lower(), nargs=count, help=argparse.SUPPRESS)
     own = f"{command.flags} {COMMON}".split()
     for flag in own:
         parser.add_argument(f"-{flag}", **FLAGS[flag])
     # Darknet reads a family's flags for all its commands, so scripts pass ones that do nothing.
     idle = [flag for flag in flags if flag[1:].partition("=")[0] in FLAGS.keys() - own]
     for flag in flags:
+        if flag[1:] in REFUSED:
+            parser.error(f"Darknet's {flag} is not implemented; {REFUSED[flag[1:]]}")
         if flag[1:].partition("=")[0] not in FLAGS and flag not in ("-h", "--help"):
             near = difflib.get_close_matches(flag.lstrip("-"), own, 1)
             parser.error(f"unknown flag {flag}" + (f"; did you mean -{near[0]}?" if near else ""))
@@ -180,17 +107,32 @@ def _run(name: str, arguments: argparse.Namespace) -> int:
     with devices.configured(arguments):
         for each in vars(arguments)["import"]:
             extensions.import_module(each)
+        if arguments.benchmark_layers:
+            importlib.import_module("jdarknet.cli.speed").print_layer_times(arguments)
         return getattr(importlib.import_module(f"jdarknet.cli.{module}"), function)(arguments) or 0
+
+
+def _without_command(words: list[str], flags: list[str]) -> int:
+    missing = (f"{family} {name}".strip() for family, names in NOT_IMPLEMENTED.items() for name in names.split())
+    if command := next((command for command in missing if _starts_with(words, command)), None):
+        print(f"error: Darknet's `{command}` is not implemented; `jdarknet --help` lists what is", file=sys.stderr)
+        return 2
+    if words in ([], ["help"]) or "-h" in flags or "--help" in flags:
+        print(_overview())
+        return 0
+    print(f"error: unknown command {' '.join(words[:2])!r}\n\n{_overview()}", file=sys.stderr)
+    return 2
+
+
+def _starts_with(words: list[str], command: str) -> bool:
+    return words[: len(command.split())] == command.split()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words, flags = _separate(sys.argv[1:] if argv is None else argv)
-    name = next((name for name in COMMANDS if words[: len(name.split())] == name.split()), None)
+    name = next((name for name in COMMANDS if _starts_with(words, name)), None)
     if name is None:
-        asked = words in ([], ["help"]) or "-h" in flags or "--help" in flags
-        unknown = "" if asked else f"error: unknown command {' '.join(words[:2])!r}\n\n"
-        print(unknown + _overview(), file=sys.stdout if asked else sys.stderr)
-        return 0 if asked else 2
+        return _without_command(words, flags)
     arguments = parse(name, words[len(name.split()) :], flags)
     sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))  # as after `>&-`
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,25 +1,18 @@
-"""Commands on a model's files: `summary`, `partial`, `export` and `pack`."""
+"""Commands on a model's files: `summary`, `ops`, `export` and `pack`."""
 
 import argparse
-import warnings
 from pathlib import Path
-
-import jax
 
 from jdarknet.cli import outputs
 from jdarknet.cli.inputs import load_model
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.published import published_names
 from jdarknet.formats.datafile import read_names
-from jdarknet.formats.errors import DamagedWeights, DarknetError
+from jdarknet.layers import Connected, Convolutional, Gru, Lstm, Rnn
 from jdarknet.layers.base import Shape
-from jdarknet.network.cfg import first_layers
-from jdarknet.network.damage import warn_of_damage
 from jdarknet.network.graph import Node
 from jdarknet.network.loading import load_cfg
 from jdarknet.network.packing import save_packed
-from jdarknet.network.variables import with_images_seen
-from jdarknet.network.weights import load_backbone, save_weights
 
 
 def _size(shape: Shape) -> str:
@@ -50,19 +43,11 @@ def summary(arguments: argparse.Namespace) -> None:
     print(f"{net.floats:,} floats in its weights file ({4 * net.floats / 1e6:.1f} MB); {net.dialect} dialect")
 
 
-def partial(arguments: argparse.Namespace) -> None:
-    if not arguments.n.isdecimal():
-        raise DarknetError(f"N is the number of layers to keep, not {arguments.n!r}")
-    path = Outputs(arguments).claim(arguments.out, outputs.BACKBONE)
-    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect, weights=arguments.weights)
-    kept = first_layers(net, int(arguments.n))
-    with warnings.catch_warnings(action="ignore", category=DamagedWeights):  # it may lie in the layers that go
-        params, state, filled = load_backbone(net, arguments.weights, jax.random.key(0))
-    warn_of_damage(arguments.weights, kept.nodes, params, state)
-    if missing := [index for index, node in enumerate(kept.nodes) if node.slots and index not in filled]:
-        raise DarknetError(f"{arguments.weights}: has nothing for layer {missing[0]}")
-    save_weights(kept, params, with_images_seen(state, 0), path)
-    print(f"Saving weights to {arguments.out}")
+def operations(arguments: argparse.Namespace) -> None:
+    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
+    counted = (node for node in net.nodes if isinstance(node.layer, Convolutional | Connected | Rnn | Gru | Lstm))
+    count = sum(node.layer.flops(net.rules, *node.inputs) for node in counted)
+    print(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")
 
 
 def export(arguments: argparse.Namespace) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 import jax
 
-from jdarknet.cli import devices
+from jdarknet.cli import devices, serving
+from jdarknet.cli.charts import LiveChart, chart_files
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.progress import training_report
 from jdarknet.cli.reports import announce
@@ -30,7 +31,7 @@ from jdarknet.results.drawing import sheet
 from jdarknet.tasks.classify import class_count
 from jdarknet.tasks.datasets import Dataset
 from jdarknet.tasks.detect import last_head
-from jdarknet.tasks.task import TEXT, batches, open_dataset, task_of
+from jdarknet.tasks.task import TEXT, batches, open_dataset, scoring_at, task_of
 from jdarknet.tasks.text import require_text_model
 from jdarknet.training.distillation import distillation, float_twin
 from jdarknet.training.keeper import SAVE_EVERY
@@ -38,8 +39,6 @@ from jdarknet.training.loop import Progress, iterations_in, on_any_host, train
 from jdarknet.training.problems import training_problems
 from jdarknet.training.record import Backup
 from jdarknet.training.start import describe
-
-_CHART = Path("chart.png")
 
 
 @functools.cache
@@ -50,11 +49,22 @@ def _report_failures_once() -> None:
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else previous(event)
 
 
-def follow(net: Network, data: Dataset, backup: Backup, weights: Path | None = None, **options: Any) -> int:
+def follow(
+    net: Network,
+    data: Dataset,
+    backup: Backup,
+    weights: Path | None = None,
+    *,
+    iou_thresh: float = 0.5,
+    viewers: serving.Stream | None = None,
+    **options: Any,
+) -> int:
     """Calls `train`, shows its progress, and lets a signal stop it. Returns the exit status."""
     _report_failures_once()
     device, is_first_host = describe(options.get("devices")), jax.process_index() == 0
-    with Signals() as signals, training_report(net, device, task_of(net).score_name) as show:
+    score_name = scoring_at(task_of(net), iou_thresh).score_name
+    charting = [LiveChart(viewers, backup, score_name, net.settings.max_batches)] if viewers else []
+    with Signals() as signals, training_report(net, device, score_name) as show:
 
         def log(line: str) -> None:
             with signals.printing():  # a closed output stops the run as a signal does, and must not cut a save short
@@ -67,9 +77,8 @@ def follow(net: Network, data: Dataset, backup: Backup, weights: Path | None = N
                     show(progress.metrics)
             return bool(signals.number)
 
-        run = train(
-            net, data, weights, backup=backup.folder, name=backup.stem, callbacks=[callback], log=log, **options
-        )
+        options |= {"callbacks": [callback, *charting], "log": log, "iou_thresh": iou_thresh}
+        run = train(net, data, weights, backup=backup.folder, name=backup.stem, **options)
     if int(run.iteration) == net.settings.max_batches:
         if is_first_host and data.valid and task_of(net) is not TEXT:
             figures = report(net, *read_weights(net, backup.weights("final")), data, backup.report)
@@ -123,9 +132,6 @@ def teachers_loss(net: Network, weights: Path | str | None, cfg: str | None) -> 
 def _train(
     arguments: argparse.Namespace, require_kind: Callable[[Network], object], source: str, folder: Path, scored: bool
 ) -> int:
-    for flag in "mjpeg_port", "json_port":
-        if getattr(arguments, flag):
-            print(f"notice: -{flag} serves nothing here; follow the run in chart.png", file=sys.stderr)
     chosen, backup = devices.for_training(arguments), Backup(Path(arguments.backup or folder), Path(arguments.cfg).stem)
     if arguments.weights and backup.is_last(Path(arguments.weights)) and not arguments.clear:
         arguments.weights_cfg = None  # left over from the run's first command
@@ -134,20 +140,24 @@ def _train(
     if arguments.teacher and not net.settings.distill:
         raise DarknetError("-teacher needs its share of the loss, such as -set net.distill=0.9")
     data = checked_data([net], source, ["train", "valid"] if scored else ["train"], arguments.holdout)
-    _claim(_CHART, arguments, data)
+    charts = [_claim(path, arguments, data) for path in chart_files(arguments, backup.stem)]
     _show_images(arguments, net, data)
-    return follow(
-        net,
-        data,
-        backup,
-        **starting_point(arguments),
-        seed=arguments.srand,
-        loss=teachers_loss(net, arguments.teacher, arguments.teacher_cfg),
-        devices=chosen,
-        score_every=score_interval(arguments.mAP_epochs, net, data),
-        chart=_CHART,
-        cache_bytes=arguments.cache_mb and arguments.cache_mb << 20,
-    )
+    port = arguments.mjpeg_port if jax.process_index() == 0 else 0
+    with serving.serving(serving.MJPEG, port, arguments.bind) as viewers:
+        return follow(
+            net,
+            data,
+            backup,
+            **starting_point(arguments),
+            iou_thresh=arguments.iou_thresh,
+            viewers=viewers,
+            seed=arguments.srand,
+            loss=teachers_loss(net, arguments.teacher, arguments.teacher_cfg),
+            devices=chosen,
+            score_every=score_interval(arguments.mAP_epochs, net, data),
+            chart=charts,
+            cache_bytes=arguments.cache_mb and arguments.cache_mb << 20,
+        )
 
 
 def _claim(path: Path, arguments: argparse.Namespace, data: Dataset) -> Path:

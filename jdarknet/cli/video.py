@@ -1,59 +1,59 @@
-"""`detector demo`."""
+"""`detector demo` and `classifier demo`."""
 
 import argparse
-import collections
-import contextlib
-import re
-import sys
-import time
+import json
 
 import numpy as np
 
-from jdarknet.cli import outputs
-from jdarknet.cli.detector import load_detector, print_found
-from jdarknet.cli.outputs import Outputs
-from jdarknet.cli.signals import Signals
-from jdarknet.data.video import Frame, VideoReader, video_writer
+from jdarknet.augment.resizing import Fit
+from jdarknet.cli import lines, serving
+from jdarknet.cli.classifier import best_classes, top_count
+from jdarknet.cli.detector import load_detector, shown
+from jdarknet.cli.inputs import load_model
+from jdarknet.cli.playing import Player
 from jdarknet.formats.datafile import read_data
-from jdarknet.formats.errors import DarknetError
 from jdarknet.results import files
+from jdarknet.results.detections import Detections
+from jdarknet.results.drawing import listed
+from jdarknet.tasks import classify
 
 
-def demo(arguments: argparse.Namespace) -> int:
-    arguments.video = arguments.video and re.sub("^file:(//)?", "", arguments.video)
-    claims, json_path = Outputs(arguments), arguments.json_file_output
-    video_name = arguments.out_filename or (None if json_path else "predictions.mp4")
-    video_path = claims.claim(video_name) if video_name else None
-    if json_path:
-        claims.claim(json_path, outputs.DETECTIONS)
-    pipeline = load_detector(arguments, read_data(arguments.data).names("names", "labels"))
-    video = VideoReader(arguments.video or arguments.c)
-    waiting: collections.deque[Frame] = collections.deque()
+def detector(arguments: argparse.Namespace) -> int:
+    shows_boxes = not (arguments.dontdraw_bbox or arguments.benchmark)
 
-    def queued(frame: Frame) -> np.ndarray:
-        waiting.append(frame)
-        return frame.pixels
+    def report(found: Detections) -> None:
+        found, rate = shown(found), player.rate
+        if arguments.json_file_output or listeners.is_watched:
+            append(record := files.frame_record(found, rate.frames, None))
+            listeners.send(json.dumps(record).encode())
+        objects = lines.of_frame(found, arguments.ext_output) if shows_boxes else ""
+        print(f"Objects:\n\n{objects}\nFPS:{rate.recent:.1f} \t AVG_FPS:{rate.average:.1f}")
 
-    count, began = 0, time.perf_counter()
-    with (
-        Signals() as signals,
-        files.json_array(json_path) as append,
-        video_writer(video_path, video.timing) if video_path else contextlib.nullcontext() as write,
-        contextlib.closing(video),
-        signals.printing(),
-    ):
-        for count, found in enumerate(signals.until_stopped(pipeline.follow(map(queued, video), video.is_live)), 1):
-            frame = waiting.popleft()
-            append(files.frame_record(found, count, None))
-            if write:
-                write(frame._replace(pixels=found.draw(frame.pixels)))
-            print("Objects:")
-            print_found(found, arguments.ext_output)
-            sys.stdout.flush()
-        if not count:
-            raise DarknetError(f"{video.name}: has no frames that can be read")
-    print(f"Saved {count} frame(s) in {' and '.join(map(str, filter(None, (video_path, json_path))))}", file=sys.stderr)
-    print(f"AVG_FPS:{count / (time.perf_counter() - began):.1f}")
-    if video.fault and not signals.number:
-        raise DarknetError(f"{video.name}: {video.fault}")
-    return signals.status
+    def draw(found: Detections, pixels: np.ndarray) -> np.ndarray:
+        return shown(found).draw(pixels) if shows_boxes else pixels
+
+    with Player(arguments) as player:
+        listeners = player.enter_context(serving.serving(serving.JSON, arguments.json_port, arguments.bind))
+        _, detect = load_detector(arguments, read_data(arguments.data).names("names", "labels"))
+        append = player.enter_context(files.json_array(arguments.json_file_output))
+        player.play(detect, report, draw)
+    return player.conclude()
+
+
+def classifier(arguments: argparse.Namespace) -> int:
+    def report(scores: np.ndarray) -> None:
+        if arguments.benchmark:
+            print(f"FPS: {player.rate.recent:.2f} \t AVG_FPS = {player.rate.average:.2f}")
+        else:
+            rows = "".join(f"{100 * scores[kind]:.1f}%: {names[kind]}\n" for kind in best_classes(scores, top))
+            print(f"FPS: {player.rate.recent:.2f}\n{rows}")
+
+    def draw(scores: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        return listed(pixels, [(names[kind], kind, scores[kind]) for kind in best_classes(scores, top)])
+
+    with Player(arguments) as player:
+        data, (net, params, state) = read_data(arguments.data), load_model(arguments)
+        names, top = classify.class_labels(net, data, "names", "labels"), top_count(arguments, data)
+        fit: Fit = "letterbox" if net.rules.classifier_letterbox else "stretch"
+        player.play(classify.classifier(net, params, state, fit), report, draw)
+    return player.conclude()

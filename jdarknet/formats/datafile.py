@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from jdarknet.formats import limits, ultralytics
 from jdarknet.formats.cfg import Option, add_option
@@ -13,7 +14,8 @@ from jdarknet.formats.paths import Bases, Finder, not_found, spellings
 from jdarknet.formats.splits import SPLITS, split_named
 
 _FILE_KEYS = (*SPLITS, "names", "labels", "map")
-_KEYS = (*_FILE_KEYS, "classes", "backup", "results", "eval", "top", "origin", "difficult", "leaves")
+_SAVING_KEYS = "saveweights", "savelast"
+_KEYS = (*_FILE_KEYS, "classes", "backup", "results", "eval", "top", "origin", "difficult", "leaves", *_SAVING_KEYS)
 # Paths may hold a #, so a comment needs a blank before it unless it follows a number, and is never inside quotes.
 _COMMENT = r"""^\s*[#;]|\s[#;](?![^"]*"\s*$)|(?<=\d)#(?!\S*[./\\"])"""
 
@@ -21,6 +23,13 @@ _COMMENT = r"""^\s*[#;]|\s[#;](?![^"]*"\s*$)|(?<=\d)#(?!\S*[./\\"])"""
 def quoted(path: PathLike) -> str:
     """A path as a value, in quotes only if part of it would be taken for a comment."""
     return f'"{path}"' if re.search(_COMMENT, str(path)) else str(path)
+
+
+class Saving(NamedTuple):
+    """The iterations between a run's saves. None leaves the choice to the run."""
+
+    numbered: int | None = None
+    last: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +48,10 @@ class DataFile:
         if "origin" in self.options:
             return Bases(self.path.parent, Path(self.options["origin"].text.strip('"')))
         return Bases(Path(), self.path.parent)
+
+    @property
+    def saving(self) -> Saving:
+        return Saving(*map(self.count, _SAVING_KEYS))
 
     def text(self, key: str, default: str) -> str:
         return self.options[key].text if key in self.options else default

@@ -1,6 +1,6 @@
 """What follows every product of weights and inputs: batch norm, or just a bias."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def normalize_batch(scope: Scope, x: Array, biases: Array, activation: str = "li
     return y
 
 
-def folded(scope: Scope, biases: Array) -> tuple[Array, Array]:
+def folded(scope: Scope | Mapping[str, Array], biases: Array) -> tuple[Array, Array]:
     """Batch norm at inference, as a scale and a shift."""
     scale = scope["scales"] / (scope["rolling_variance"] + EPSILON) ** 0.5
     return scale, biases - scope["rolling_mean"] * scale

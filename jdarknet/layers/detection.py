@@ -73,6 +73,9 @@ class Detection(DetectionHead):
         classes, *rest = self._parts(x)
         return self._joined(jax.nn.softmax(classes), *rest) if self.softmax else x
 
+    def objectness(self, y: Rows) -> Array:
+        return self._parts(y)[1].reshape(y.shape[0], -1)
+
     def decode(self, y: Rows, decoding: Decoding) -> Decoded:
         classes, confidences, boxes = self._parts(y)
         grid, boxes = Grid.of((self.side, self.side), np.ones((self.num, 2))), boxes.reshape(y.shape[0], -1, 4)

@@ -134,6 +134,10 @@ class DetectionHead(Loss):
     def decode(self, y: Map, decoding: Decoding) -> Decoded:
         raise NotImplementedError
 
+    def objectness(self, y: Map) -> Float[Array, "batch slots"]:
+        """For each of the boxes of `decode`."""
+        return y.reshape(y.shape[0], -1, self.wanted_inputs())[..., self.objectness_inputs()].reshape(y.shape[0], -1)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.map and max(self.map.classes) >= self.classes:

@@ -68,22 +68,15 @@ def walk(
         require_shape("the truth", truth, [*leading, ...], f"[{', '.join(map(str, leading))}, ...], like the input")
     if net.is_recurrent:
         x, truth = jax.tree.map(lambda array: lax.collapse(array, 0, 2), (x, truth))
-    done = as_float(state["seen"]) // net.settings.images_per_iteration
+    before = _scope(net, state, x.shape[1:3])
     if train:
         state = {**state, "seen": advance(state["seen"], x.shape[0] * sharing.devices(x))}
-    shared = Scope(
-        params={},
-        state={},
-        dialect=net.rules,
-        binarizer=net.binarizer,
-        input_size=x.shape[1:3],
-        layers=(),
-        time_steps=net.settings.time_steps,
+    shared = dataclasses.replace(
+        before,
         train=train,
         packed=packed,
         truth=None if truth is None else jnp.asarray(truth, x.dtype),
         seen=as_float(state["seen"]),
-        progress=done / net.settings.max_batches if net.settings.max_batches else jnp.ones_like(done),
         steps=leading[0] if net.is_recurrent else 1,
     )
     keys = None if key is None else jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(nodes)))
@@ -120,6 +113,36 @@ def walk(
             flow = (jax.checkpoint(part) if remat else part)(flow)
     outputs = tuple(flow.values[i].reshape(*leading, *nodes[i].shape).astype(_float_type(x)) for i in wanted)
     return Pass(outputs, flow.state, flow.carry, _mean_cost(flow.costs, x.shape[0]) if flow.costs else None)
+
+
+def alone(net: Network, params: Params, state: State, node: Node, *inputs: Array) -> Array:
+    """One layer, as inference runs it."""
+    scope = dataclasses.replace(
+        _scope(net, state, net.settings.input_shape[:2]),
+        params=params.get(node.name, {}),
+        state=dict(state.get(node.name, {})),
+        layers=tuple(net.layers[source] for source in node.sources),
+        packed=True,
+    )
+    with numpy_promotion():
+        return _run_layer(net, node, scope, dict(zip(node.sources, inputs)), [])
+
+
+def _scope(net: Network, state: State, input_size: Shape) -> Scope:
+    """What every layer sees."""
+    seen, settings = as_float(state["seen"]), net.settings
+    done = seen // settings.images_per_iteration
+    return Scope(
+        params={},
+        state={},
+        dialect=net.rules,
+        binarizer=net.binarizer,
+        input_size=input_size,
+        layers=(),
+        time_steps=settings.time_steps,
+        seen=seen,
+        progress=done / settings.max_batches if settings.max_batches else jnp.ones_like(done),
+    )
 
 
 def _counted_from_start(index: int, count: int) -> int:

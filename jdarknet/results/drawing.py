@@ -26,17 +26,31 @@ def colour_of(kind: int) -> Colour:
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.65, 1))
 
 
+def _pen(height: int, width: int) -> tuple[int, int]:
+    """The thickness of lines and the size of text."""
+    side = min(max(height, width), 2 * min(height, width))
+    return max(round(side / 350), 1), max(round(side / 45), 11)
+
+
 def marked(image: np.ndarray, marks: Iterable[Mark]) -> np.ndarray:
     """A copy of a uint8 image with three channels. Later marks cover earlier ones."""
     image, (height, width) = image.copy(), image.shape[:2]
-    side = min(max(height, width), 2 * min(height, width))
-    thickness, text_size = max(round(side / 350), 1), max(round(side / 45), 11)
+    thickness, text_size = _pen(height, width)
     for (left, top, right, bottom), colour, name, kind, note, bold in marks:
         box, line = image[top:bottom, left:right], 3 * thickness if bold else thickness
         box[:line] = box[-line:] = box[:, :line] = box[:, -line:] = colour
         if name:
             ink = caption(name, kind, note, text_size)
             stamp(image, ink, min(left, width - ink.shape[1]), top - len(ink), colour)
+    return image
+
+
+def listed(image: np.ndarray, rows: Iterable[tuple[str, int, float]]) -> np.ndarray:
+    """A copy of an image, with each class's name and score down its top left corner."""
+    image, (_, text_size) = image.copy(), _pen(*image.shape[:2])
+    for row, (name, kind, score) in enumerate(rows):
+        ink = caption(name, kind, f"{score:.2f}", 2 * text_size)
+        stamp(image, ink, 0, row * len(ink), colour_of(kind))
     return image
 
 

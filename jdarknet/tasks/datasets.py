@@ -12,7 +12,7 @@ from jdarknet.data.classification_set import ClassificationSet, read_classificat
 from jdarknet.data.detection_folder import open_set
 from jdarknet.data.detection_set import DetectionSet, read_detection_set
 from jdarknet.data.text_batches import TextSet
-from jdarknet.formats.datafile import DataFile, read_data
+from jdarknet.formats.datafile import DataFile, Saving, read_data
 from jdarknet.formats.errors import DarknetError, collecting, raise_all, warn
 from jdarknet.network.graph import Network
 from jdarknet.tasks import classify, detect, text
@@ -30,6 +30,7 @@ class Dataset(NamedTuple):
         test: the split that nothing is chosen on.
         backup: the folder that the .data file names for runs.
         files: all that was read.
+        saving: its `saveweights` and `savelast`.
 
     Example:
         >>> data = jd.open_dataset(net, "jdarknet-demo/shapes.data")
@@ -43,6 +44,7 @@ class Dataset(NamedTuple):
     test: Split | None
     backup: Path
     files: list[Path]
+    saving: Saving = Saving()
 
 
 def _read_splits[Images: (DetectionSet, ClassificationSet)](
@@ -88,10 +90,13 @@ def _folder_splits[Images: (DetectionSet, ClassificationSet)](
 
 
 def _dataset[Images: (DetectionSet, ClassificationSet)](
-    names: list[str], splits: dict[str, Images], backup: Path, files: list[Path]
+    names: list[str], splits: dict[str, Images], data: DataFile | None
 ) -> Dataset:
     images = [path for split in splits.values() for path in split.files]
-    return Dataset(names, splits.get("train"), splits.get("valid"), splits.get("test"), backup, files + images)
+    opened = Dataset(names, splits.get("train"), splits.get("valid"), splits.get("test"), Path("backup"), images)
+    if data is None:
+        return opened
+    return opened._replace(backup=data.folder("backup"), files=data.files() + images, saving=data.saving)
 
 
 def read_detection(net: Network, source: Path, wanted: Collection[str] | None, holdout: float) -> Dataset:
@@ -115,21 +120,21 @@ def read_detection(net: Network, source: Path, wanted: Collection[str] | None, h
 
     if source.is_dir():
         opened = open_set(source)
-        names, backup, files = opened.names, Path("backup"), []
+        names = opened.names
         require_count(names)
         train, valid = (DetectionSet(each, source, None, opened.checksum) for each in (opened.train, opened.valid))
         splits = _folder_splits(checked(train), valid, holdout, source)
         raise_all(problems)
     else:
         data = read_data(source)
-        names, backup, files = [str(index) for index in range(classes)], data.folder("backup"), data.files()
+        names = [str(index) for index in range(classes)]
         with collecting(problems):
             names = data.names("names", "labels")
             require_count(names)
         splits = _read_splits(data, wanted, holdout, read, problems)
     if "train" in splits:
         splits["train"] = _fit_to_learn_from(splits["train"], names)
-    return _dataset(names, splits, backup, files)
+    return _dataset(names, splits, None if source.is_dir() else data)
 
 
 def _fit_to_learn_from(images: DetectionSet, names: list[str]) -> DetectionSet:
@@ -155,7 +160,7 @@ def read_classification(net: Network, source: Path, wanted: Collection[str] | No
     def read(key: str) -> ClassificationSet:
         return read_classification_set(data.file(key), data.bases, labels, problems, split=key, decode=True)
 
-    return _dataset(labels, _read_splits(data, wanted, holdout, read, problems), data.folder("backup"), data.files())
+    return _dataset(labels, _read_splits(data, wanted, holdout, read, problems), data)
 
 
 def _read_class_folders(net: Network, source: Path, holdout: float) -> Dataset:
@@ -164,7 +169,7 @@ def _read_class_folders(net: Network, source: Path, holdout: float) -> Dataset:
     names, train, valid = open_classes(source, folders)
     if len(names) != (outputs := classify.class_count(net)):
         raise DarknetError(f"{source}: has {len(names)} classes, but the network has {outputs} outputs")
-    return _dataset(names, _folder_splits(train, valid, holdout, source), Path("backup"), [])
+    return _dataset(names, _folder_splits(train, valid, holdout, source), None)
 
 
 def read_text(net: Network, source: Path, wanted: Collection[str] | None, holdout: float) -> Dataset:

@@ -17,7 +17,7 @@ from jdarknet.formats.datafile import read_names
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike
 from jdarknet.formats.tree import ClassMap
-from jdarknet.layers.head import Decoding, DetectionHead
+from jdarknet.layers.head import Decoded, Decoding, DetectionHead
 from jdarknet.network.functions import stream
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import Forward, inference
@@ -52,6 +52,18 @@ def default_fit(net: Network) -> Fit:
     return "letterbox" if net.settings.letter_box else "stretch"
 
 
+def head_outputs(net: Network, forward: Forward, x: Examples) -> list[tuple[DetectionHead, Array]]:
+    outputs = [y[0] for y in forward(x[None])] if net.is_recurrent else forward(x)
+    heads = [net.layers[index] for index in net.heads]
+    return [(head, y) for head, y in zip(heads, outputs) if isinstance(head, DetectionHead)]
+
+
+def decoded(outputs: list[tuple[DetectionHead, Array]], decoding: Decoding) -> Decoded:
+    with jax.numpy_rank_promotion("allow"):
+        boxes, scores = zip(*(head.decode(y, decoding) for head, y in outputs))
+    return jnp.concatenate(boxes, 1), jnp.concatenate(scores, 1)
+
+
 def decoder(
     net: Network,
     forward: Forward,
@@ -62,14 +74,9 @@ def decoder(
     """Wraps a forward pass to give every head's boxes [B, N, 4] and scores [B, N, classes]."""
 
     def decode(x: Examples) -> tuple[Array, Array]:
-        outputs = [y[0] for y in forward(x[None])] if net.is_recurrent else forward(x)
         decoding = Decoding(x.shape[1:3], net.rules, thresh, None if class_map else hier)
-        heads = [net.layers[index] for index in net.heads]
-        with jax.numpy_rank_promotion("allow"):
-            decoded = [head.decode(y, decoding) for head, y in zip(heads, outputs) if isinstance(head, DetectionHead)]
-        boxes, scores = zip(*decoded)
-        joined = jnp.concatenate(scores, 1)
-        return jnp.concatenate(boxes, 1), joined[..., np.array(class_map.classes)] if class_map else joined
+        boxes, scores = decoded(head_outputs(net, forward, x), decoding)
+        return boxes, scores[..., np.array(class_map.classes)] if class_map else scores
 
     return decode
 
@@ -183,6 +190,8 @@ class Detector(Pipeline[Detections]):
             return error
         crops = (Read(image.pixels[top:bottom, left:right]) for left, top, right, bottom in views)
         parts: list = list(super()._through(crops, size, run, eager=False))
+        if self._stopwatch:
+            self._stopwatch.join(len(parts))
         found = tiles.joined(views, parts, self._options.agnostic)
         found = found[self._survivors(found.relative, found.scores, found.classes)]
         return dataclasses.replace(found, class_names=self._names, path=image.path)

@@ -1,13 +1,16 @@
 """Images in, results out. Threads decode ahead, and the network runs on the caller's thread, in its JAX contexts."""
 
+import collections
 import copy
 import itertools
 import math
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from jdarknet.augment.resizing import Fit, Fitting, fitted, fitting
@@ -44,6 +47,28 @@ class _Batch(NamedTuple):
     outputs: Any  # for those that could be read; None if none could
 
 
+class Stopwatch:
+    """The seconds that the network took for each image, which is an equal part of its batch's."""
+
+    def __init__(self) -> None:
+        self.seconds: collections.deque[float] = collections.deque()
+        self._compiled: set[tuple[int, ...]] = set()
+
+    def timing(self, run: Callable[[Array], Any], x: Array, images: int) -> Any:
+        if x.shape not in self._compiled:
+            self._compiled.add(x.shape)
+            jax.block_until_ready(run(x))
+        x.block_until_ready()
+        began = time.perf_counter()
+        outputs = jax.block_until_ready(run(x))
+        self.seconds.extend([(time.perf_counter() - began) / images] * images)
+        return outputs
+
+    def join(self, count: int) -> None:
+        """The last `count` images were parts of one."""
+        self.seconds.append(sum(self.seconds.pop() for _ in range(count)))
+
+
 class Pipeline[Result]:
     """Call it with an image of any size for one result, or with a list of them for a list.
 
@@ -60,11 +85,17 @@ class Pipeline[Result]:
         self._slice = slice_size(net)
         self._run = specialize(function)
         self._bgr = False
+        self._stopwatch: Stopwatch | None = None
 
     def using(self, *, bgr: bool | None = None) -> Self:
         """The same, with other options and the same compiled program. `bgr` says that arrays are in OpenCV's order."""
         changed = copy.copy(self)
         changed._bgr = self._bgr if bgr is None else bgr
+        return changed
+
+    def timed(self, stopwatch: Stopwatch) -> Self:
+        changed = copy.copy(self)
+        changed._stopwatch = stopwatch
         return changed
 
     def __call__(self, images: ImageLike | Iterable[ImageLike], **options: Any) -> Any:
@@ -122,7 +153,7 @@ class Pipeline[Result]:
             pixels = read_image(source, self._settings.channels, bgr=self._bgr)
         except DarknetError as error:
             return error
-        return Read(pixels, Path(source) if isinstance(source, str | os.PathLike) else None)
+        return Read(pixels, Path(source).absolute() if isinstance(source, str | os.PathLike) else None)
 
     def _through(
         self, images: Iterator[Attempt[Read]], size: int, run: Callable, eager: bool
@@ -139,7 +170,12 @@ class Pipeline[Result]:
         fittings = [fitting(array.shape, array.dtype, size, self._mode) for array in arrays]
         seen = (Seen(pixels.shape[:2], each.share, path) for (pixels, path), each in zip(read, fittings))
         described = [image if isinstance(image, DarknetError) else next(seen) for image in images]
-        return _Batch(described, run(_input(arrays, fittings, count, size), *self._numbers()) if arrays else None)
+        if not arrays:
+            return _Batch(described, None)
+        x = _input(arrays, fittings, count, size)
+        if self._stopwatch:
+            return _Batch(described, self._stopwatch.timing(lambda x: run(x, *self._numbers()), x, len(arrays)))
+        return _Batch(described, run(x, *self._numbers()))
 
     def _results(self, batch: _Batch) -> Iterator[Attempt[Result]]:
         outputs = iter(()) if batch.outputs is None else self._fetch(batch.outputs)

@@ -1,5 +1,6 @@
 """The three kinds of network, each as one record, and the functions that serve any of them."""
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -112,6 +113,16 @@ def task_of(net: Network) -> Task:
     if net.detection_heads:
         return DETECTOR
     return TEXT if net.is_recurrent else CLASSIFIER
+
+
+def scoring_at(task: Task, iou_thresh: float) -> Task:
+    """A detector's task, with another overlap for a hit. The others have none."""
+    if not 0 <= iou_thresh <= 1:
+        raise ValueError(f"`iou_thresh` is from 0 to 1, not {iou_thresh}")
+    if task is not DETECTOR or iou_thresh == 0.5:
+        return task
+    evaluate = functools.partial(task.evaluate, iou_thresh=iou_thresh)
+    return task._replace(evaluate=evaluate, score_name=f"mAP@{iou_thresh:.2f}")
 
 
 def open_dataset(

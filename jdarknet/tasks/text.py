@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -26,7 +27,7 @@ def require_text_model(net: Network) -> None:
         raise DarknetError("a text model is recurrent, with inputs=256 or fewer and as many outputs")
 
 
-def _tokens(net: Network, text: bytes, source: object) -> np.ndarray:
+def tokens_of(net: Network, text: bytes, source: object) -> np.ndarray:
     require_text_model(net)
     size = net.settings.inputs
     tokens = np.frombuffer(text, np.uint8)
@@ -39,7 +40,7 @@ def _tokens(net: Network, text: bytes, source: object) -> np.ndarray:
 
 def read_tokens(net: Network, path: PathLike) -> np.ndarray:
     """The bytes of a file, as they are."""
-    tokens = _tokens(net, read_bytes(path, limits.ARRAY_BYTES), path)
+    tokens = tokens_of(net, read_bytes(path, limits.ARRAY_BYTES), path)
     if len(tokens) <= net.settings.time_steps:
         raise DarknetError(
             f"{path}: has {len(tokens)} bytes, and must be longer than time_steps={net.settings.time_steps}"
@@ -51,20 +52,25 @@ class TextScores(NamedTuple):
     score: float  # bits a character
 
 
-def score_text(net: Network, params: Params, state: State, examples: TextSet) -> TextScores:
-    """The mean of -log₂ p over every byte but the first, read as up to 64 parallel streams."""
-    tokens = examples.tokens
-    count, chunk = len(tokens) - 1, 128
-    streams = min(max(count // 1024, 1), 64)
-    length = -(-count // streams)
-    total, carry = 0.0, None
+def surprises(net: Network, params: Params, state: State, tokens: np.ndarray, streams: int = 1) -> Iterator[np.ndarray]:
+    """-log₂ p of every byte but the first, a stretch at a time. Several streams each read a part of the text."""
+    count = len(tokens) - 1
+    length, chunk = -(-count // streams), 128 if streams > 1 else 1024
+    carry = None
     for start in range(0, length, chunk):
         steps = np.arange(start, start + chunk)[:, None]
         places = steps + length * np.arange(streams)
         real, places = (steps < length) & (places < count), np.minimum(places, count - 1)
         outputs, carry = stream(net, params, state, one_hot(tokens[places], net.settings.inputs), carry)
         chosen = np.take_along_axis(np.reshape(outputs[-1], (chunk, streams, -1)), tokens[places + 1, None], axis=2)
-        total -= np.log2(np.maximum(chosen[real], 1e-30)).sum(dtype=float)
+        yield -np.log2(np.maximum(chosen[real].ravel(), 1e-30), dtype=float)
+
+
+def score_text(net: Network, params: Params, state: State, examples: TextSet) -> TextScores:
+    """The mean surprise, with the text read as up to 64 parallel streams."""
+    count = len(examples.tokens) - 1
+    streams = min(max(count // 1024, 1), 64)
+    total = sum(bits.sum() for bits in surprises(net, params, state, examples.tokens, streams))
     return TextScores(float(total / count))
 
 
@@ -112,7 +118,7 @@ def generate(
         >>> len(jd.generate(model, *jd.init(model, key), key, length=20, prime=b"To be"))
         20
     """
-    tokens = _tokens(net, prime or b"\n", "the priming text").astype(np.int32)
+    tokens = tokens_of(net, prime or b"\n", "the priming text").astype(np.int32)
     # As in Darknet, the temperature takes the place of the softmax layer's own.
     head = net.layers[net.heads[-1]]
     scale = max(temperature, 1e-6) / (head.temperature if isinstance(head, Softmax) else 1)

@@ -2,15 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from jdarknet.data.pictures import new_figure, write_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _POINTS = 2000
 
 
-def draw_chart(runs: Mapping[str, Sequence[dict[str, Any]]], score_name: str, *paths: Path) -> None:
-    """Draws the metrics of each named run."""
+type Runs = Mapping[str, Sequence[dict[str, Any]]]  # the metrics of each, by its name
+
+
+def draw_chart(runs: Runs, score_name: str, *paths: Path) -> None:
+    figure = _chart(runs, score_name)
+    for path in paths:
+        write_figure(path, figure)
+
+
+def chart_pixels(runs: Runs, score_name: str) -> np.ndarray:
+    """Always of one size, as the frames of a video must be."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    canvas = FigureCanvasAgg(_chart(runs, score_name))
+    canvas.figure.set_size_inches(8, 6)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
+
+
+def _chart(runs: Runs, score_name: str) -> Figure:
     scored = any("score" in row for rows in runs.values() for row in rows)
     figure = new_figure(8, 6 if scored else 4)
     axes = figure.subplots(1 + scored, sharex=True, squeeze=False)[:, 0]
@@ -29,5 +52,4 @@ def draw_chart(runs: Mapping[str, Sequence[dict[str, Any]]], score_name: str, *p
     axes[-1].set(xlabel="iteration", **({"ylabel": score_name} if scored else {}))
     for panel in axes:
         panel.grid(alpha=0.3)
-    for path in paths:
-        write_figure(path, figure)
+    return figure

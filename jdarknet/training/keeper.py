@@ -3,13 +3,14 @@
 import contextlib
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jdarknet.formats.datafile import Saving
 from jdarknet.formats.errors import DarknetError, warn
 from jdarknet.formats.files import replacing
 from jdarknet.network.variables import Params, State
@@ -47,11 +48,13 @@ class Keeper(contextlib.AbstractContextManager):
         start: Start,
         backup: Backup,
         evaluation: Evaluation | None,
-        chart: Path | None,
+        charts: Sequence[Path],
+        saving: Saving,
         say: Callable[[str], None],
     ) -> None:
         self._net, self._backup, self._evaluation, self._say = start.net, backup, evaluation, say
-        self._charts = [backup.record / "chart.png", *([chart] if chart else [])]
+        self._charts = [backup.record / "chart.png", *charts]
+        self._saving = saving
         self._continues = start.resumed is not None and backup.is_last(start.resumed)
         self._writes, self._begun = jax.process_index() == 0, False
         self._saved = int(start.run.iteration) if self._continues else None
@@ -64,8 +67,7 @@ class Keeper(contextlib.AbstractContextManager):
         settings, iteration, evaluation = self._net.settings, row["iteration"], self._evaluation
         last = iteration == settings.max_batches
         scoring = evaluation and (last or (iteration % evaluation.every == 0 and iteration >= settings.burn_in))
-        is_due = iteration % SAVE_EVERY == 0 and (on_cpu() or time.monotonic() > self._next_save)
-        saving = last or is_due or self._saved is None or self._is_numbered(iteration)
+        saving = last or self._is_due(iteration) or self._saved is None or self._is_numbered(iteration)
         began = time.monotonic()
         if scoring or saving:
             run = self._on_host(run)
@@ -114,15 +116,24 @@ class Keeper(contextlib.AbstractContextManager):
         if best.exists():
             with replacing(kept) as partial:
                 shutil.copyfile(best, partial)
-            warn(f"the validation data differ, so the best score starts afresh; the best weights so far are in {kept}")
+            warn(
+                "the validation data differ, or the overlap that counts as a hit, so the best score starts afresh; "
+                f"the best weights so far are in {kept}"
+            )
         return notes._replace(best=-np.inf)
 
     def _save(self, suffix: object, params: Params, state: State) -> None:
         save_weights(self._net, params, state, self._backup.weights(suffix))
         self._say(f"Saving weights to {self._backup.weights(suffix)}")
 
+    def _is_due(self, iteration: int) -> bool:
+        if self._saving.last:
+            return iteration % self._saving.last == 0
+        return iteration % SAVE_EVERY == 0 and (on_cpu() or time.monotonic() > self._next_save)
+
     def _is_numbered(self, iteration: int) -> bool:
-        return iteration % (10_000 if self._net.settings.max_batches >= 10_000 else 1000) == 0
+        usual = 10_000 if self._net.settings.max_batches >= 10_000 else 1000
+        return iteration % (self._saving.numbered or usual) == 0
 
     def _save_all(self, run: Run, notes: checkpoint.Notes, iteration: int) -> None:
         """The checkpoint goes last, so that a resumed run never lacks a file from before it."""

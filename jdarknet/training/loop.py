@@ -4,7 +4,9 @@ import contextlib
 import functools
 import math
 import operator
+import os
 import time
+import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jdarknet.data.parallel import one_ahead
 from jdarknet.data.sampling import Batch, Batches, from_host
+from jdarknet.formats.datafile import Saving
 from jdarknet.formats.errors import raise_all, warn
 from jdarknet.formats.files import PathLike
 from jdarknet.heap import make_room
@@ -26,7 +29,7 @@ from jdarknet.network.variables import Params, State
 from jdarknet.ops import sharing
 from jdarknet.ops.target import default_device, on_cpu
 from jdarknet.tasks.datasets import Dataset
-from jdarknet.tasks.task import task_of
+from jdarknet.tasks.task import scoring_at, task_of
 from jdarknet.training import memory
 from jdarknet.training.checkpoint import Notes
 from jdarknet.training.keeper import SAVE_EVERY, Evaluation, Keeper
@@ -70,11 +73,12 @@ def train(
     devices: list[jax.Device] | None = None,
     score: Callable[[Params, State], float] | None = None,
     score_every: int | None = None,
+    iou_thresh: float = 0.5,
     callbacks: Sequence[Callable[[Progress], bool | None]] = (),
     log: Callable[[str], None] = lambda line: None,
     backup: PathLike | None = None,
     name: str | None = None,
-    chart: PathLike | None = None,
+    chart: PathLike | Sequence[PathLike] | None = None,
     cache_bytes: int | None = None,
 ) -> Run:
     """Trains to `max_batches`, with validation, checkpoints and a chart. The `train` commands call this.
@@ -92,11 +96,12 @@ def train(
         devices: as for `start_training`. The first also makes the weights and scores them.
         score: from params and state to a number, the higher the better; by default `evaluate` on `data.valid`.
         score_every: the iterations between scores; by default four epochs, and at least 100. The last is scored too.
+        iou_thresh: the overlap that counts as a hit, in a detector's own score.
         callbacks: each gets the `Progress` after every iteration. If one returns `True`, the run is saved and stops.
         log: gets notices, such as the files that are saved.
         backup: the folder to write in; by default the .data file's.
         name: what the files' names start with; by default the cfg's name.
-        chart: where a copy of the chart goes.
+        chart: where a copy of the chart goes, or several.
         cache_bytes: each device's memory for decoded images; by default a sixteenth of it.
 
     Returns:
@@ -125,7 +130,9 @@ def train(
         if start.notes.training_data not in (_UNKNOWN, checksum):
             warn(f"the training data differ from those that {start.resumed} was trained on so far")
         start = start._replace(notes=start.notes._replace(training_data=checksum))
-        keeper = Keeper(start, files, _evaluation(net, data, score, score_every), Path(chart) if chart else None, log)
+        charts = [Path(chart)] if isinstance(chart, str | os.PathLike) else [Path(path) for path in chart or ()]
+        saving = data.saving if isinstance(data, Dataset) else Saving()
+        keeper = Keeper(start, files, _evaluation(net, data, score, score_every, iou_thresh), charts, saving, log)
         notes, iterations = start.notes, _iterations(start.net, start.run, start.notes.seed, batches, loss)
         del start  # an accelerator would hold its arrays to the end
         with memory.explained(net), keeper, contextlib.closing(iterations):
@@ -148,7 +155,9 @@ def iterations_in(epochs: int, net: Network, data: Dataset) -> int:
     return max(epochs * data.train.size // net.settings.images_per_iteration, SAVE_EVERY)
 
 
-def _evaluation(net: Network, data: object, score: Callable | None, every: int | None) -> Evaluation | None:
+def _evaluation(
+    net: Network, data: object, score: Callable | None, every: int | None, iou_thresh: float
+) -> Evaluation | None:
     if not isinstance(data, Dataset):
         return Evaluation("score", score, every or SAVE_EVERY, _UNKNOWN) if score else None
     every = every or iterations_in(EPOCHS_BETWEEN_SCORES, net, data)
@@ -156,11 +165,11 @@ def _evaluation(net: Network, data: object, score: Callable | None, every: int |
         return Evaluation("score", score, every, _UNKNOWN)
     if data.valid is None:
         return None
-    task = task_of(net)
+    task, checksum = scoring_at(task_of(net), iou_thresh), data.valid.checksum
+    if task is not task_of(net):  # a resumed run must not compare such scores with the usual ones
+        checksum = zlib.crc32(repr(float(iou_thresh)).encode(), checksum)
     evaluate = functools.partial(task.evaluate, net, examples=data.valid)
-    return Evaluation(
-        task.score_name, lambda *arrays: evaluate(*arrays).score, every, data.valid.checksum, task.higher_is_better
-    )
+    return Evaluation(task.score_name, lambda *arrays: evaluate(*arrays).score, every, checksum, task.higher_is_better)
 
 
 class _Started(NamedTuple):

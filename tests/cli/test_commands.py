@@ -96,13 +96,13 @@ def test_map_valid_and_anchors(jdarknet):
 
 
 def test_detector_training(jdarknet):
-    output = jdarknet("detector -map train det.data det.cfg -mjpeg_port 8090 -show_imgs -set net.mosaic=1")
+    output = jdarknet("detector -map train det.data det.cfg -json_port 8070 -show_imgs -set net.mosaic=1")
     assert re.search(
         r"^ 4: \d+\.\d{6}, \d+\.\d{6} avg loss, 0.001000 rate, \d+\.\d{6} seconds, 16 images, \d\.\d{6} hours left$",
         output,
         re.M,
     )
-    assert "notice: -mjpeg_port" in output
+    assert "notice: -json_port" in output
     assert "mean average precision (mAP@0.50)" in output
     for name in (
         "chart.png",
@@ -299,3 +299,32 @@ def test_a_folder_whose_name_starts_with_a_dash(jdarknet, words):
     command = shlex.split(jdarknet(f"new -set net.max_batches=1 {words} det.cfg").splitlines()[-1])
     jdarknet("", *command[1:])
     assert Path("-x-training/backup/-x_final.weights").is_file()
+
+
+def test_saveweights_savelast_and_iou_thresh(jdarknet):
+    Path("det.data").write_text(Path("det.data").read_text() + "saveweights = 3\nsavelast = 2\n")
+    saved = []
+    jd.train(
+        net := jd.load_cfg("det.cfg", {"net.max_batches": 7}),
+        jd.open_dataset(net, "det.data", splits=["train"]),
+        callbacks=[lambda _: saved.append(jd.images_seen(jd.load("det.cfg", "backup/det_last.weights")[2]) // 4)],
+    )
+    assert saved == [1, 2, 3, 4, 4, 6, 7]
+    assert sorted(path.name for path in Path("backup").glob("*[0-9].weights")) == ["det_3.weights", "det_6.weights"]
+    score = r"mean average precision \(mAP@0.05\) = (\S+),"
+    trained = re.search(score, jdarknet("detector train det.data det.cfg -map -iou_thresh .05"))[1]
+    measured = re.search(score, jdarknet("detector map det.data det.cfg backup/det_final.weights -iou_thresh .05"))[1]
+    assert trained == measured != "0.000000"
+    resume = "detector train det.data det.cfg backup/det_last.weights -map -set net.max_batches=5"
+    assert "the best score starts afresh" in jdarknet(resume)
+
+
+def test_chart_goes_on_in_its_file_and_spares_darknets(jdarknet):
+    train = "detector train det.data det.cfg"
+    jdarknet(f"{train} -chart mine.png")
+    assert Path("mine.png").read_bytes() == Path("chart_det.png").read_bytes() == Path("chart.png").read_bytes()
+    for name in "chart.png", "chart_det.png":
+        Image.new("RGB", (9, 9)).save(name)
+    assert "leaves it as it is" in jdarknet(f"{train} backup/det_last.weights -set net.max_batches=5 -chart chart.png")
+    assert Image.open("chart.png").size == Image.open("chart_det.png").size == (9, 9)
+    assert "ends in .png" in jdarknet(f"{train} -chart a.gif", status=1)

@@ -122,6 +122,7 @@ def launch(*more):
 def test_a_closed_pipe_or_a_signal_keeps_the_results_so_far(jdarknet, number):
     with launch("-thresh", "1") as process:
         process.stdin.write(b"shapes/0000.jpg\n")
+        assert b"Detection layer" in process.stdout.readline()
         assert b"Predicted in" in process.stdout.readline()  # it is flushed once the image is done with
         if number == signal.SIGPIPE:
             process.stdout.close()

@@ -188,7 +188,7 @@ def test_a_signal_keeps_the_recording_of_a_camera(jdarknet, number):
     flags = "-c 64 -thresh 1 -out_filename out.mp4 -json_file_output r.json"
     command = [sys.executable, "-c", code, *DEMO.split(), *flags.split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert [process.stdout.readline() for _ in range(30)] == [b"Objects:\n"] * 30
+        assert [process.stdout.readline() for _ in range(4 * 30)][::4] == [b"Objects:\n"] * 30
         process.stdout.close() if number == signal.SIGPIPE else process.send_signal(number)
         assert process.wait(60) == 128 + number
         assert process.stderr.read().startswith(b"Saved")
@@ -224,3 +224,38 @@ def test_a_recurrent_detector_carries_its_state(jdarknet):
     actual = [frame["objects"][0]["confidence"] for frame in json.loads(Path("r.json").read_text())]
     np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert abs(expected[4] - expected[0]) > 1e-3  # the same picture
+
+
+def test_prefix_saves_each_frame(jdarknet):
+    record("in.mkv", range(0, 120, 40), "ffv1", "bgr0")
+    assert "%" not in jdarknet(f"{DEMO} in.mkv -prefix frames/a[1] -dontdraw_bbox")
+    assert sorted(path.name for path in Path("frames").iterdir()) == [f"a[1]_0000000{n}.jpg" for n in (1, 2, 3)]
+    plain = np.asarray(Image.open("frames/a[1]_00000003.jpg"), int)
+    assert np.abs(plain - picture(2)).mean() < 3
+    jdarknet(f"{DEMO} in.mkv -prefix frames/a[1]")
+    assert np.abs(np.asarray(Image.open("frames/a[1]_00000003.jpg")) - plain).mean() > 10
+    assert not Path("predictions.mp4").exists()
+    Image.fromarray(picture()).save("frames/a[1]_00000002.jpg")
+    assert "would overwrite" in jdarknet(f"{DEMO} in.mkv -prefix frames/a[1]", status=1)
+
+
+def test_time_limit_and_benchmark(jdarknet):
+    record("in.mkv", range(0, 120, 40), "ffv1", "bgr0")
+    jdarknet(f"{DEMO} in.mkv -time_limit_sec 1e-9 -json_file_output r.json")
+    assert frame_count() == 1
+    output = jdarknet(f"{DEMO} in.mkv -benchmark -time_limit_sec 0.3")
+    assert output.count("\nFPS:") > 3  # more than the video has
+    assert "%" not in output
+    assert not Path("predictions.mp4").exists()
+
+
+def test_classifier_demo(jdarknet):
+    net = jd.load_cfg("cls.cfg")
+    jd.save_weights(net, *(arrays := jd.init(net, jax.random.key(0))), "cls.weights")
+    record("in.mkv", range(0, 120, 40), "ffv1", "bgr0")
+    output = jdarknet("classifier demo cls.data cls.cfg cls.weights in.mkv -t 1")
+    x = np.stack([jd.augment.resize(picture(index), (8, 8)) for index in range(3)])
+    expected = [f"{100 * p.max():.1f}%: {('blue', 'red')[p.argmax()]}" for p in jd.apply(net, *arrays, x)[0][0]]
+    assert [line for line in output.split("\n") if "%" in line] == expected
+    assert len(played("predictions.mp4")) == 3
+    assert "AVG_FPS = " in jdarknet("classifier demo cls.data cls.cfg cls.weights -benchmark -time_limit_sec .01")

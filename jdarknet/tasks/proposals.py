@@ -1,0 +1,67 @@
+"""Boxes ranked by objectness, whatever their class, and how many of the true ones they find."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jdarknet import ops
+from jdarknet.data.detection_set import Sample
+from jdarknet.layers.head import Decoding
+from jdarknet.network.graph import Network
+from jdarknet.network.predictor import inference
+from jdarknet.network.variables import Params, State
+from jdarknet.ops.arrays import Array, Examples
+from jdarknet.tasks.detect import decoded, head_outputs, last_head
+from jdarknet.tasks.pipeline import Pipeline
+
+RECALL_THRESH = 0.001
+_RECALL_NMS = 0.4
+_HIT = 0.5  # the overlap that finds a true box
+
+
+def proposer(net: Network, params: Params, state: State, thresh: float, hier: float = 0.5) -> Pipeline[np.ndarray]:
+    """Stretches each image, and gives a row for every slot: cx, cy, w and h as shares, objectness, and the scores."""
+    last_head(net)
+    forward = inference(net, params, state)
+
+    def rows(x: Examples) -> Array:
+        outputs = head_outputs(net, forward, x)
+        boxes, scores = decoded(outputs, Decoding(x.shape[1:3], net.rules, thresh, hier))
+        objectness = jnp.concatenate([head.objectness(y) for head, y in outputs], 1)
+        return jnp.concatenate([boxes, objectness[..., None], scores], 2)
+
+    return Pipeline(net, rows, "stretch")
+
+
+def proposed(rows: np.ndarray, thresh: float) -> np.ndarray:
+    return rows[(rows[:, 4] > thresh) & np.isfinite(rows[:, :4]).all(1)]
+
+
+def suppressed(rows: np.ndarray, overlap: float) -> np.ndarray:
+    """The rows that are left, best first."""
+    return rows[ops.nms(rows[:, :4], rows[:, 4], thresh=overlap)]
+
+
+class Recall(NamedTuple):
+    """Totals over the images so far."""
+
+    found: int = 0
+    truths: int = 0
+    proposals: int = 0
+    overlap: float = 0.0  # of each true box with its closest proposal
+
+
+def running_recall(stream: Iterable[np.ndarray], samples: Iterable[Sample]) -> Iterator[Recall]:
+    total = Recall()
+    for rows, sample in zip(stream, samples):
+        boxes = suppressed(proposed(rows, RECALL_THRESH), _RECALL_NMS)[:, :4]
+        best = np.asarray(ops.box_iou(sample.boxes[:, None, 1:], boxes[None])).max(1, initial=0)
+        total = Recall(
+            total.found + int((best > _HIT).sum()),
+            total.truths + len(best),
+            total.proposals + len(boxes),
+            total.overlap + float(best.sum()),
+        )
+        yield total

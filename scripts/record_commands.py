@@ -1,0 +1,35 @@
+"""Runs the commands of tests/darknet_runs.py through the C programs, and stores what the tests expect.
+
+    python -m scripts.record_commands ALEXEYAB PJREDDIE
+
+Each argument is a ready binary. AlexeyAB's needs OpenCV, for `demo`.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.darknet_runs import RECORDS, RUNS, contents, parsed, write_inputs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for fork in "alexeyab", "pjreddie":
+        parser.add_argument(fork, type=lambda text: Path(text).absolute())
+    binaries, records = vars(parser.parse_args()), []
+    for run in RUNS:
+        with tempfile.TemporaryDirectory() as name:
+            write_inputs(folder := Path(name))
+            (folder / "data").symlink_to(binaries[run.fork].with_name("data"))  # the letters that it draws with
+            command = [binaries[run.fork], *run.command.split()]
+            done = subprocess.run(command, cwd=folder, input=run.stdin, capture_output=True, text=True, check=True)
+            files = {name: contents(folder / name) for name in run.files.split()}
+            record = {"stdout": parsed(done.stdout), "stderr": parsed(done.stderr), "files": files}
+            records.append(f"{json.dumps(run.command)}: {json.dumps(record)}")
+    RECORDS.write_text("{\n" + ",\n".join(records) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()
