@@ -1,8 +1,8 @@
-"""Runs the commands of tests/darknet_runs.py through the C programs, and stores what the tests expect.
+"""Runs the commands of tests/darknet_runs.py through the C programs and OpenCV 4, and stores what the tests expect.
 
     python -m scripts.record_commands ALEXEYAB PJREDDIE
 
-Each argument is a ready binary. AlexeyAB's needs OpenCV, for `demo`.
+Each argument is a ready binary. AlexeyAB's needs OpenCV, for `demo`. The `cv2` that Python imports must be version 4.
 """
 
 import argparse
@@ -11,7 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.darknet_runs import RECORDS, RUNS, contents, parsed, write_inputs
+import cv2
+
+from tests.darknet_runs import RECORDS, RUNS, contents, parsed, through_opencv, write_inputs
 
 
 def main() -> None:
@@ -28,6 +30,9 @@ def main() -> None:
             files = {name: contents(folder / name) for name in run.files.split()}
             record = {"stdout": parsed(done.stdout), "stderr": parsed(done.stderr), "files": files}
             records.append(f"{json.dumps(run.command)}: {json.dumps(record)}")
+    with tempfile.TemporaryDirectory() as name:
+        write_inputs(folder := Path(name))
+        records.append(f'"OpenCV 4": {json.dumps(through_opencv(cv2.dnn, folder))}')
     RECORDS.write_text("{\n" + ",\n".join(records) + "\n}\n")
 
 

@@ -148,3 +148,24 @@ def contents(path):
         return json.loads(path.read_text())
     data = path.read_bytes()
     return {"header": data[:20].hex(), "floats": [float(f"{x:.7g}") for x in np.frombuffer(data[20:], "<f4")]}
+
+
+def through_opencv(dnn, folder):
+    """What a script gets from `cv2.dnn`, or from its stand-in, as lists."""
+    import cv2
+
+    region = CFGS["old"].replace("[yolo] mask=0,1 anchors=8,8,16,12", "[region] softmax=1 thresh=.3 anchors=1,1,2,1.5")
+    (folder / "region.cfg").write_text(lines(region))
+    frames, results = [cv2.imread(str(folder / name)) for name in ("ant0.png", "bee1.png")], {}
+    for cfg, weights, count in ("yolo", "yolo", 1), ("region", "yolo", 2), ("cls", "cls", 2):
+        net = dnn.readNet(str(folder / f"{weights}.weights"), str(folder / f"{cfg}.cfg"))
+        net.setInput(cv2.dnn.blobFromImages(frames[:count], 1 / 255, (32, 24), swapRB=True))
+        (output,) = net.forward([net.getLayerNames()[index - 1] for index in net.getUnconnectedOutLayers()])
+        results[f"{cfg} forward"] = [output]
+    for across, overlap in (False, 0), (False, 0.4), (True, 0.2):
+        model = dnn.DetectionModel(dnn.readNetFromDarknet(str(folder / "yolo.cfg"), str(folder / "yolo.weights")))
+        model.setInputParams(size=(40, 32), scale=1 / 255)
+        model.setInputSwapRB(True)
+        model.setNmsAcrossClasses(across)
+        results[f"detect {across} {overlap}"] = model.detect(frames[0], 0.5, overlap)
+    return {name: [np.round(array.tolist(), 6).tolist() for array in arrays] for name, arrays in results.items()}

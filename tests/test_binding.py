@@ -1,14 +1,19 @@
-"""`jdarknet.darknet`, called as AlexeyAB's example scripts call theirs."""
+"""`jdarknet.darknet` and `jdarknet.dnn`, called as scripts call AlexeyAB's binding and OpenCV."""
 
 import concurrent.futures
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from jdarknet import darknet
-from tests.darknet_runs import PLAIN_NMS, RECORDS, write_inputs
+import jdarknet as jd
+from jdarknet import darknet, dnn
+from jdarknet.ops import target
+from tests.darknet_runs import PLAIN_NMS, RECORDS, through_opencv, write_inputs
+from tests.test_docs import blocks
 
 EXPECTED = json.loads(RECORDS.read_text())
 
@@ -78,3 +83,49 @@ def test_printing_and_drawing(capsys):
     assert image[40, [19, 20, 30, 39]].tolist() == [[0, 0, 0], [1, 2, 3], [0, 0, 0], [1, 2, 3]]
     with pytest.raises(ValueError, match="cannot be filled from 5 bytes"):
         darknet.copy_image_from_bytes(darknet.make_image(2, 2, 3), b"short")
+
+
+def test_dnn_gives_what_opencv_4_gave(inputs):
+    results = through_opencv(dnn, inputs)
+    assert results.keys() == EXPECTED["OpenCV 4"].keys()
+    for name, arrays in results.items():
+        for ours, theirs in zip(arrays, EXPECTED["OpenCV 4"][name], strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4, strict=True, err_msg=name)
+
+
+def test_dnn_says_what_it_lacks(inputs):
+    net = dnn.readNet(inputs / "yolo.cfg", inputs / "yolo.weights")
+    assert dnn.DetectionModel(net).detect(np.zeros((9, 9, 3), np.uint8), 1) == ((), (), ())
+    with pytest.raises(ValueError, match="call `setInput`"):
+        net.forward()
+    net.setInput(np.zeros((1, 3, 32, 32)))
+    with pytest.raises(ValueError, match="'conv_0' is none of the outputs"):
+        net.forward("conv_0")
+
+
+def test_the_migration_page(shared, tmp_path, monkeypatch):
+    """yolo-fastest-1.1 stands in for its model. The boxes are what its first example gave under OpenCV 4.14."""
+    monkeypatch.chdir(tmp_path)
+    for file in (shared / "models/yolo-fastest-1.1").iterdir():
+        shutil.copy(file, f"yolov4-tiny{file.suffix}")
+    Path("coco.data").write_text("names = yolov4-tiny.names")
+    shutil.copy(shared / "datasets/coco50/images/000000037777.jpg", "dog.jpg")
+    names = {}
+    for block in blocks("docs/migrating.md", "python"):
+        if "jdarknet" in block:  # the others need what it replaces
+            exec(block, names)
+    assert names["class_ids"].tolist() == [69, 72, 72, 72]
+    np.testing.assert_allclose(
+        names["boxes"], [[148, 142, 48, 48], [121, 102, 63, 88], [283, 78, 69, 137], [35, 93, 57, 80]], atol=1
+    )
+    assert len(names["found"]) > 0
+    assert len(names["detections"]) > 0
+
+
+def test_a_forked_child_gets_an_error_and_does_not_hang(inputs, monkeypatch):
+    model, image = jd.load(inputs / "yolo.cfg", inputs / "yolo.weights"), np.zeros((32, 32, 3), np.uint8)
+    detect, predict = jd.detector(*model), jd.predictor(*model)
+    monkeypatch.setattr(target, "_first_process", lambda: -1)
+    for use in lambda: detect(image), lambda: predict(image[None]), lambda: jd.detector(*model):
+        with pytest.raises(RuntimeError, match="was forked"):
+            use()

@@ -15,6 +15,8 @@ import pytest
 from docstring_parser.google import parse
 
 import jdarknet as jd
+from jdarknet.cli.commands import COMMANDS, NOT_IMPLEMENTED
+from jdarknet.cli.flags import REFUSED
 from jdarknet.published import catalogue, fetching
 
 ROOT = Path(__file__).parents[1]
@@ -116,3 +118,11 @@ def test_generated_pages_are_current(name):
 def test_configs_build_and_state_their_command(path):
     assert jd.load_cfg(path).settings.max_batches > 0
     assert f"configs/{path.name}" in path.read_text().partition("[net]")[0]
+
+
+def test_every_command_is_in_the_manual():
+    page = (ROOT / "docs/cli.md").read_text("utf-8")
+    refused = page.partition("## Not implemented")[2]
+    assert [name for name in COMMANDS if not re.search(rf"`(\w+ )?{name.split()[-1]}\b", page)] == []
+    names = [*" ".join(NOT_IMPLEMENTED.values()).split(), *(f"-{flag}" for flag in REFUSED)]
+    assert [name for name in names if f"`{name}`" not in refused] == []

@@ -23,7 +23,7 @@ from jdarknet.network.walk import Outputs, walk
 from jdarknet.ops.arrays import Array, Examples
 from jdarknet.ops.fusion import fused
 from jdarknet.ops.rewriting import through_kernels
-from jdarknet.ops.target import may_use_kernels, on_cpu
+from jdarknet.ops.target import may_use_kernels, on_cpu, require_own_process
 
 Forward = Callable[[Examples], Outputs]
 _SLICE_VALUES = 1 << 21  # on a CPU, a batch runs in slices whose largest map stays about this small, and so in cache
@@ -68,6 +68,7 @@ def specialize(function: Callable[..., Any], most: int | None = None, leading: i
     The large results become arguments, as constants would compile slowly. It runs on `most` images at a time.
     The input and the results have their first `leading` axes in common. Any further arguments are float32 numbers.
     """
+    require_own_process()
 
     @functools.cache
     def prepared(shape: Shape, dtype: np.dtype, count: int, is_local: bool, context: tuple) -> tuple[Prepared, Any]:
@@ -96,6 +97,7 @@ def specialize(function: Callable[..., Any], most: int | None = None, leading: i
     lock = threading.Lock()  # threads that meet a new shape together prepare it once
 
     def call(x: Array, *numbers: np.float32) -> Any:
+        require_own_process()
         if meshes.explicit_mesh(x):
             return on_explicit_mesh(x, *numbers)
         if isinstance(x, jax.core.Tracer):

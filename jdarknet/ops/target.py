@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import os
 from pathlib import Path
 
 import jax
 import psutil
 
 _target = jax.make_user_context(None)
+_first_process = functools.cache(os.getpid)
 
 
 def lowering_for(name: str) -> contextlib.AbstractContextManager:
@@ -35,6 +37,15 @@ def may_use_kernels() -> bool:
 def default_device() -> jax.Device:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return device if isinstance(device, jax.Device) else jax.local_devices(backend=device)[0]
+
+
+def require_own_process() -> None:
+    """A forked child lacks the threads that its parent's JAX started, and would wait for them for ever."""
+    if os.getpid() != _first_process():
+        raise RuntimeError(
+            "this process was forked after a network was prepared, and JAX cannot run in it. Load the model after "
+            'the fork, or use multiprocessing\'s "spawn" or "forkserver"'
+        )
 
 
 def on_cpu() -> bool:

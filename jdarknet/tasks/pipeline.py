@@ -21,6 +21,7 @@ from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import slice_size, specialize
 from jdarknet.ops.arrays import Array
+from jdarknet.ops.target import require_own_process
 
 _FEW = 8  # the most frames in a batch, and the images that wait for one
 _BATCH_PIXELS = 1 << 24  # at their full size. A batch ends with the image that passes this
@@ -158,6 +159,7 @@ class Pipeline[Result]:
     def _through(
         self, images: Iterator[Attempt[Read]], size: int, run: Callable, eager: bool
     ) -> Iterator[Attempt[Result]]:
+        require_own_process()
         started = (self._started(batch, size, run) for batch in _in_batches(images, size))
         return itertools.chain.from_iterable(map(self._results, started if eager else one_ahead(started)))
 

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jdarknet import ops
 from jdarknet.data.detection_set import Sample
-from jdarknet.layers.head import Decoding
+from jdarknet.layers.head import Decoding, DetectionHead
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import inference
 from jdarknet.network.variables import Params, State
-from jdarknet.ops.arrays import Array, Examples
+from jdarknet.ops.arrays import Array
 from jdarknet.tasks.detect import decoded, head_outputs, last_head
 from jdarknet.tasks.pipeline import Pipeline
 
@@ -21,18 +22,18 @@ _RECALL_NMS = 0.4
 _HIT = 0.5  # the overlap that finds a true box
 
 
+def rows_of(outputs: list[tuple[DetectionHead, Array]], decoding: Decoding) -> Float[Array, "batch slots entries"]:
+    """A row for every slot: cx, cy, w and h as shares, objectness, and the scores."""
+    boxes, scores = decoded(outputs, decoding)
+    objectness = jnp.concatenate([head.objectness(y) for head, y in outputs], 1)
+    return jnp.concatenate([boxes, objectness[..., None], scores], 2)
+
+
 def proposer(net: Network, params: Params, state: State, thresh: float, hier: float = 0.5) -> Pipeline[np.ndarray]:
-    """Stretches each image, and gives a row for every slot: cx, cy, w and h as shares, objectness, and the scores."""
+    """Stretches each image, and gives its rows."""
     last_head(net)
-    forward = inference(net, params, state)
-
-    def rows(x: Examples) -> Array:
-        outputs = head_outputs(net, forward, x)
-        boxes, scores = decoded(outputs, Decoding(x.shape[1:3], net.rules, thresh, hier))
-        objectness = jnp.concatenate([head.objectness(y) for head, y in outputs], 1)
-        return jnp.concatenate([boxes, objectness[..., None], scores], 2)
-
-    return Pipeline(net, rows, "stretch")
+    forward, decoding = inference(net, params, state), Decoding(net.settings.input_shape[:2], net.rules, thresh, hier)
+    return Pipeline(net, lambda x: rows_of(head_outputs(net, forward, x), decoding), "stretch")
 
 
 def proposed(rows: np.ndarray, thresh: float) -> np.ndarray:
