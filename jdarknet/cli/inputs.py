@@ -39,8 +39,8 @@ def _typed_names() -> Iterator[str]:
     for number, line in enumerate(iter(stream.readline, b""), 1):
         if b"\0" in line:
             raise DarknetError(f"standard input:{number}: not UTF-8 text; if this is the right file, save it as UTF-8")
-        if (name := line.decode("utf-8-sig", "surrogateescape").strip()) or is_live(None):
-            yield name
+        names = map(str.strip, line.decode("utf-8-sig", "surrogateescape").strip().split("\r"))
+        yield from names if is_live(None) else filter(None, names)
 
 
 def _named(name: str, folder: Path) -> Named:

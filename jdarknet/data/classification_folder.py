@@ -2,20 +2,19 @@
 
 import collections
 import warnings
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jdarknet.data.classification_set import ClassificationSet, Labeller
+from jdarknet.data.classification_set import ClassificationSet, Labeller, checksum_of
 from jdarknet.data.images import is_image
 from jdarknet.data.layout.classes import match_names
 from jdarknet.data.layout.discovery import files_of_set, survey
 from jdarknet.data.layout.label_files import is_label_file
 from jdarknet.data.layout.splits import held_out, splits_of_siblings
-from jdarknet.data.layout.survey import Entry, checksums, unwritable_names
+from jdarknet.data.layout.survey import Entry, unwritable_names
 from jdarknet.formats.errors import DarknetError, collecting, raise_all, warn_of
 from jdarknet.formats.paths import Bases
 from jdarknet.formats.splits import split_named
@@ -91,6 +90,5 @@ def open_classes(
 
 
 def _checked(classes: dict[Path, int], problems: list[str]) -> ClassificationSet:
-    numbers = checksums(list(map(Entry, classes)), problems) + list(classes.values())
-    checksum = zlib.crc32(np.array(numbers, np.uint32).data)
+    checksum = checksum_of(list(map(Entry, classes)), list(classes.values()), problems)
     return ClassificationSet(list(classes), np.array(list(classes.values()), int), checksum)

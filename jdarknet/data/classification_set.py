@@ -12,7 +12,7 @@ import numpy as np
 from jdarknet.data.images import ImageLike
 from jdarknet.data.layout.classes import match_names
 from jdarknet.data.layout.discovery import survey
-from jdarknet.data.layout.survey import checksums
+from jdarknet.data.layout.survey import Entry, checksums
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.idx import read_idx
 from jdarknet.formats.paths import Bases
@@ -88,6 +88,11 @@ def _breaks_at(text: str, at: int) -> bool:
     return len(pair) < 2 or not (pair.isalpha() or pair.isdigit()) or (pair[0].islower() and pair[1].isupper())
 
 
+def checksum_of(entries: list[Entry], classes: list[int], problems: list[str]) -> int:
+    """Decodes every image."""
+    return zlib.crc32(np.array(checksums(entries, problems) + classes, np.uint32).data)
+
+
 def read_classification_set(
     source: Path,
     bases: Bases,
@@ -117,5 +122,5 @@ def read_classification_set(
             found.append(labeller(path))
         except DarknetError as error:
             problems.append(f"{where}{error}")
-    checksum = zlib.crc32(np.array(checksums(entries, problems) + found, np.uint32).data) if decode else 0
+    checksum = checksum_of(entries, found, problems) if decode else 0
     return ClassificationSet([entry.path for entry in entries], np.array(found, int), checksum)

@@ -114,7 +114,7 @@ def decoded(data: bytes, reduction: int = 1) -> Image.Image:
         result, reduction = _jpeg(picture, data, reduction)
     else:
         result = _plain(picture)
-    result = result.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else result
+    result = _turned(result, orientation)
     if reduction > 1 and result.mode == "RGBA":  # together, Pillow would blacken what is transparent
         return Image.merge("RGBA", [band.reduce(reduction) for band in result.split()])
     return result.reduce(reduction) if reduction > 1 else result
@@ -122,9 +122,11 @@ def decoded(data: bytes, reduction: int = 1) -> Image.Image:
 
 def upright(picture: Image.Image) -> Image.Image:
     """A caller's own image, as `decoded` gives a file's."""
-    result = _plain(picture)
-    orientation = 1 if picture.format == "TIFF" else header_of(picture).orientation
-    return result.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else result
+    return _turned(_plain(picture), 1 if picture.format == "TIFF" else header_of(picture).orientation)
+
+
+def _turned(picture: Image.Image, orientation: int) -> Image.Image:
+    return picture.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else picture
 
 
 def _plain(picture: Image.Image) -> Image.Image:

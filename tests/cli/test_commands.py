@@ -72,6 +72,13 @@ def test_json_survives_odd_names_and_a_bad_image(jdarknet):
     assert {entry["name"] for entry in frame["objects"]} == {'a "b"', "c\\d", "é"}
 
 
+@pytest.mark.parametrize("end", [b"\r", b"\r\n", b" \n\n"])
+def test_any_line_ending_gives_one_prompt_a_path(jdarknet, end):
+    output = jdarknet(f"detector test {MODEL} -thresh 1", stdin=b"shapes/0000.jpg%bshapes/0001.jpg%b" % (end, end))
+    assert re.findall(r"Enter Image Path|\S+(?=: Predicted)", output)[1::2] == ["shapes/0000.jpg", "shapes/0001.jpg"]
+    assert output.count("Enter Image Path: ") == 3
+
+
 def test_save_labels_loses_nothing(jdarknet):
     before = Path("shapes/0000.txt").read_text()
     Path("shapes/0001.txt").unlink()
