@@ -21,7 +21,7 @@ from jdarknet.data.images import read_image
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.files import PathLike
 from jdarknet.network.loading import load_on_host
-from jdarknet.ops.target import default_device
+from jdarknet.ops.target import default_device, require_own_process
 from jdarknet.results.drawing import Colour, Mark, colour_of, marked
 from jdarknet.tasks import proposals
 from jdarknet.tasks.classify import classifier
@@ -38,6 +38,7 @@ class Handle:
     """A loaded network. Each of its uses is prepared when it is first needed."""
 
     def __init__(self, cfg: Name, weights: Name) -> None:
+        require_own_process()
         net, params, state = load_on_host(os.fsdecode(cfg), os.fsdecode(weights))
         net = net.with_settings(letter_box=False)  # the binding always stretches
         self.settings, self.device = net.settings, _device or default_device()
@@ -56,7 +57,8 @@ class IMAGE:
     data: Any
 
 
-class METADATA(NamedTuple):
+@dataclasses.dataclass
+class METADATA:
     classes: int
     names: list[bytes]
 
@@ -107,7 +109,9 @@ def make_image(width: int, height: int, channels: int) -> IMAGE:
     return IMAGE(width, height, channels, np.zeros((height, width, channels), np.uint8))
 
 
-def copy_image_from_bytes(image: IMAGE, data: bytes) -> None:
+def copy_image_from_bytes(image: IMAGE, data: bytes | ctypes.c_char_p) -> None:
+    if isinstance(data, ctypes.c_char_p):
+        data = ctypes.string_at(data, image.h * image.w * image.c)
     if len(data) != image.h * image.w * image.c:
         raise ValueError(f"an image of {image.w}×{image.h}×{image.c} cannot be filled from {len(data):,} bytes")
     image.data = np.frombuffer(bytes(data), np.uint8).reshape(image.h, image.w, image.c)
@@ -137,6 +141,8 @@ def detect_image(
     nms: float = 0.45,
 ) -> list[Found]:
     """Each confidence is a percentage as text, and the list is sorted by that text."""
+    if isinstance(class_names, METADATA):
+        raise TypeError("this is the call of an older darknet.py; pass the class names that `load_network` gives")
     with jax.default_device(network.device):
         found = network.detector(hier_thresh)(_pixels(image)[0], thresh=thresh, nms=1)
     if nms:  # by plain IoU, whatever the cfg's nms_kind
@@ -214,12 +220,12 @@ def class_colors(names: Iterable[str]) -> dict[str, Colour]:
 
 def draw_boxes(detections: Iterable[Found], image: np.ndarray, colors: Mapping[str, Colour]) -> np.ndarray:
     """Draws in the array itself, and returns it."""
-    limits, kinds = image.shape[1::-1] * 2, {name: kind for kind, name in enumerate(colors)}
-    marks = []
+    canvas, marks = np.atleast_3d(image)[..., :3], []
     for name, confidence, box in detections:
-        edges = np.clip(bbox2points(box), 0, limits).tolist()
-        marks.append(Mark(edges, colors[name], name, kinds[name], f"[{float(confidence):.2f}]"))
-    image[:] = marked(image, marks)
+        edges = np.clip(bbox2points(box), 0, canvas.shape[1::-1] * 2).tolist()
+        colour, kind = tuple(colors[name])[: canvas.shape[2]], list(colors).index(name)
+        marks.append(Mark(edges, colour, name, kind, f"[{float(confidence):.2f}]"))
+    canvas[:] = marked(canvas, marks)
     return image
 
 

@@ -3,8 +3,9 @@
 The names are OpenCV's, so that its scripts run. `DetectionModel` resizes and suppresses with the caller's own `cv2`.
 """
 
-import functools
-from collections.abc import Sequence
+import time
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,22 +24,45 @@ from jdarknet.ops.arrays import Array
 from jdarknet.tasks.detect import last_head
 from jdarknet.tasks.proposals import rows_of
 
-_YOLO_THRESH, _REGION_THRESH, _REGION_NMS = 0.2, 0.001, 0.4  # what OpenCV's heads apply by themselves
+
+def _key(head: Layer, name: str, default: float) -> float:
+    if not (head.origin and (option := head.origin.options.get(name))):
+        return default
+    try:
+        return float(option.text)
+    except ValueError:
+        raise head.fault(f"{name}={option.text} is not a number", name) from None
 
 
-def _lowest_score(head: DetectionHead) -> float:
-    return head.given().get("thresh", _REGION_THRESH) if isinstance(head, Region) else _YOLO_THRESH
+def _lowest_score(head: Layer) -> float:
+    """OpenCV's heads zero the scores below this."""
+    return _key(head, "thresh", 0.001 if isinstance(head, Region) else 0.2)
+
+
+def _own_nms(head: Layer) -> float:
+    """The overlap at which OpenCV's heads suppress by themselves, unless it is 0."""
+    return 0.4 if isinstance(head, Region) else _key(head, "nms_threshold", 0)
 
 
 def _layer_name(index: int, layer: Layer) -> str:
     return "detection_out" if isinstance(layer, Region) else f"{layer.sections[0]}_{index}"
 
 
-class Net:
+class _OnAnyDevice:
+    def setPreferableBackend(self, backend: int) -> Self:
+        """JAX chooses the device."""
+        return self
+
+    setPreferableTarget = setPreferableBackend
+
+
+class Net(_OnAnyDevice):
     """As in OpenCV, it holds its input, so threads cannot share one. They can share a `DetectionModel`."""
 
     def __init__(self, cfg: PathLike, weights: PathLike) -> None:
-        net, params, state = load_on_host(cfg, weights)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".* reads (thresh|nms_threshold) in \[yolo\]")  # OpenCV does
+            net, params, state = load_on_host(cfg, weights)
         if net.is_recurrent or len(net.settings.input_shape) != 3:
             raise DarknetError(f"{cfg}: OpenCV takes neither recurrent networks nor flat inputs; use `jd.predictor`")
         forward = inference(net, params, state)
@@ -55,6 +79,10 @@ class Net:
 
         self.network, self.run = net, specialize(outputs, slice_size(net))
         self._blob: np.ndarray | None = None
+        self._seconds = 0.0
+
+    def empty(self) -> bool:
+        return False
 
     def getLayerNames(self) -> tuple[str, ...]:
         return tuple(_layer_name(index, layer) for index, layer in enumerate(self.network.layers))
@@ -66,52 +94,57 @@ class Net:
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         return tuple(_layer_name(index, self.network.layers[index]) for index in self.network.heads)
 
-    def setPreferableBackend(self, backend: int) -> None:
-        """JAX chooses the device."""
-
-    setPreferableTarget = setPreferableBackend
-
-    def setInput(self, blob: np.ndarray) -> None:
+    def setInput(self, blob: np.ndarray, name: str = "", scalefactor: float = 1.0, mean: Any = 0) -> None:
         """[B, C, H, W], as from `cv2.dnn.blobFromImage`."""
         if np.ndim(blob) != 4:
             raise ValueError(f"a blob has shape [B, C, H, W], not {np.shape(blob)}")
-        self._blob = np.array(blob, np.float32)
+        means = np.pad(np.ravel(mean), (0, blob.shape[1]))[: blob.shape[1], None, None]  # OpenCV fills up with zeros
+        self._blob = np.subtract(blob, means, dtype=np.float32) * np.float32(scalefactor)
 
-    def forward(self, names: str | Sequence[str] | None = None) -> Any:
+    def forward(self, names: str | Iterable[str] | None = None) -> Any:
         """A detection head gives a row for each box: cx, cy, w and h as shares, objectness, and the scores."""
         if self._blob is None:
             raise ValueError("call `setInput` before `forward`")
-        known = self.getUnconnectedOutLayersNames()
-        if not isinstance(names, Sequence) or isinstance(names, str):
+        known, began = self.getUnconnectedOutLayersNames(), time.perf_counter()
+        if names is None or isinstance(names, str):
             return self.forward([names or known[-1]])[0]
-        if unknown := set(names) - set(known):
+        if unknown := set(names := list(names)) - set(known):
             raise ValueError(f"{unknown.pop()!r} is none of the outputs {known}; `jd.apply` gives inner layers")
         heads = [self.network.layers[index] for index in self.network.heads]
         outputs = dict(zip(known, map(_as_opencv_gives, heads, self.run(self._blob))))
+        self._seconds = time.perf_counter() - began
         return tuple(outputs[name] for name in names)
+
+    def getPerfProfile(self) -> tuple[int, np.ndarray]:
+        """The ticks that the last `forward` took. Layers are fused, and have no times of their own."""
+        import cv2
+
+        return round(self._seconds * cv2.getTickFrequency()), np.zeros((0, 1))
 
 
 def _as_opencv_gives(head: Layer, output: Array) -> np.ndarray:
     batch = np.array(output)
-    for rows in batch if isinstance(head, Region) else ():
+    if not isinstance(head, DetectionHead):
+        return batch
+    for rows in batch if _own_nms(head) else ():
         slots, classes = np.nonzero(scores := rows[:, 5:])
-        beaten = np.delete(
-            np.arange(len(slots)), ops.nms(rows[slots, :4], scores[slots, classes], classes, _REGION_NMS)
-        )
-        scores[slots[beaten], classes[beaten]] = 0
-    return batch[0] if isinstance(head, DetectionHead) and len(batch) == 1 else batch
+        kept = ops.nms(rows[slots, :4], scores[slots, classes], classes, _own_nms(head))
+        scores[np.delete(slots, kept), np.delete(classes, kept)] = 0
+    return batch[0] if len(batch) == 1 else batch
 
 
 def readNetFromDarknet(cfgFile: PathLike, darknetModel: PathLike) -> Net:
     return Net(cfgFile, darknetModel)
 
 
-def readNet(model: PathLike, config: PathLike) -> Net:
+def readNet(model: PathLike, config: PathLike = "", framework: str = "") -> Net:
     """The two files may come in either order."""
+    if not config:
+        raise DarknetError(f"{model}: a Darknet model is two files, its cfg and its weights")
     return Net(model, config) if Path(model).suffix.lower() == ".cfg" else Net(config, model)
 
 
-class DetectionModel:
+class DetectionModel(_OnAnyDevice):
     def __init__(self, model: Net | PathLike, config: PathLike = "") -> None:
         self._net = model if isinstance(model, Net) else readNet(model, config)
         self._across_classes = False
@@ -131,16 +164,24 @@ class DetectionModel:
         size = size or (settings.width, settings.height)
         self._blobbing = {"scalefactor": scale, "size": size, "mean": mean, "swapRB": swapRB, "crop": crop}
 
-    def _set(self, name: str, *values: Any) -> Self:
-        self._blobbing[name] = values if len(values) > 1 else values[0]
+    def _set(self, **changes: Any) -> Self:
+        self._blobbing |= changes
         return self
 
-    setInputScale = functools.partialmethod(_set, "scalefactor")
-    setInputSize = functools.partialmethod(_set, "size")
-    setInputMean = functools.partialmethod(_set, "mean")
-    setInputSwapRB = functools.partialmethod(_set, "swapRB")
-    setInputCrop = functools.partialmethod(_set, "crop")
-    setPreferableBackend = setPreferableTarget = Net.setPreferableBackend
+    def setInputSize(self, width: int | Sequence[int] = 0, height: int = 0, *, size: Sequence[int] = ()) -> Self:
+        return self._set(size=size or ((width, height) if height else width))
+
+    def setInputScale(self, scale: float) -> Self:
+        return self._set(scalefactor=scale)
+
+    def setInputMean(self, mean: Any) -> Self:
+        return self._set(mean=mean)
+
+    def setInputSwapRB(self, swapRB: bool) -> Self:
+        return self._set(swapRB=swapRB)
+
+    def setInputCrop(self, crop: bool) -> Self:
+        return self._set(crop=crop)
 
     def setNmsAcrossClasses(self, value: bool) -> Self:
         self._across_classes = value

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import cv2
 
-from tests.darknet_runs import RECORDS, RUNS, contents, parsed, through_opencv, write_inputs
+from tests.darknet_runs import RECORDS, RUNS, contents, layout, parsed, through_opencv, write_inputs
 
 
 def main() -> None:
@@ -29,6 +29,8 @@ def main() -> None:
             done = subprocess.run(command, cwd=folder, input=run.stdin, capture_output=True, text=True, check=True)
             files = {name: contents(folder / name) for name in run.files.split()}
             record = {"stdout": parsed(done.stdout), "stderr": parsed(done.stderr), "files": files}
+            if run.files.endswith(".json"):
+                record["layout"] = layout((folder / run.files).read_text())
             records.append(f"{json.dumps(run.command)}: {json.dumps(record)}")
     with tempfile.TemporaryDirectory() as name:
         write_inputs(folder := Path(name))

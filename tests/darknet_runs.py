@@ -142,6 +142,11 @@ def parsed(output):
     return [_TIME.sub("T", line).removeprefix("\033[H\033[J") for line in output.split("\n") if _PARSED.search(line)]
 
 
+def layout(text):
+    """The kinds of line in a JSON file, with no names or numbers."""
+    return sorted(set(re.sub(r'-?\d+|(?<="name":)"\w+"', "0", text).strip().split("\n")))
+
+
 def contents(path):
     """JSON as it is; weights as their header and their floats."""
     if path.suffix == ".json":
@@ -157,14 +162,16 @@ def through_opencv(dnn, folder):
     region = CFGS["old"].replace("[yolo] mask=0,1 anchors=8,8,16,12", "[region] softmax=1 thresh=.3 anchors=1,1,2,1.5")
     (folder / "region.cfg").write_text(lines(region))
     frames, results = [cv2.imread(str(folder / name)) for name in ("ant0.png", "bee1.png")], {}
-    for cfg, weights, count in ("yolo", "yolo", 1), ("region", "yolo", 2), ("cls", "cls", 2):
+    (folder / "keys.cfg").write_text(lines(f"{CFGS['old']} thresh=.01 nms_threshold=.2"))
+    for cfg, weights, count in ("yolo", "yolo", 1), ("keys", "yolo", 1), ("region", "yolo", 2), ("cls", "cls", 2):
         net = dnn.readNet(str(folder / f"{weights}.weights"), str(folder / f"{cfg}.cfg"))
-        net.setInput(cv2.dnn.blobFromImages(frames[:count], 1 / 255, (32, 24), swapRB=True))
-        (output,) = net.forward([net.getLayerNames()[index - 1] for index in net.getUnconnectedOutLayers()])
+        net.setInput(cv2.dnn.blobFromImages(frames[:count], 1, (32, 24), swapRB=True), "", 1 / 255, (9, 5))
+        (output,) = net.forward(np.array(net.getLayerNames())[net.getUnconnectedOutLayers() - 1])
         results[f"{cfg} forward"] = [output]
     for across, overlap in (False, 0), (False, 0.4), (True, 0.2):
         model = dnn.DetectionModel(dnn.readNetFromDarknet(str(folder / "yolo.cfg"), str(folder / "yolo.weights")))
-        model.setInputParams(size=(40, 32), scale=1 / 255)
+        model.setInputParams(scale=1 / 255)
+        model.setInputSize(width=40, height=32)
         model.setInputSwapRB(True)
         model.setNmsAcrossClasses(across)
         results[f"detect {across} {overlap}"] = model.detect(frames[0], 0.5, overlap)

@@ -1,8 +1,11 @@
 """`jdarknet.darknet` and `jdarknet.dnn`, called as scripts call AlexeyAB's binding and OpenCV."""
 
 import concurrent.futures
+import ctypes
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +84,11 @@ def test_printing_and_drawing(capsys):
     assert darknet.bbox2points(found[0][2]) == (20, -10, 40, 90)
     assert darknet.draw_boxes(found, image, {"cat": (1, 2, 3)}) is image
     assert image[40, [19, 20, 30, 39]].tolist() == [[0, 0, 0], [1, 2, 3], [0, 0, 0], [1, 2, 3]]
+    assert darknet.draw_boxes(found, np.zeros((60, 80), np.uint8), {"cat": (1, 2, 3)})[40, 20] == 1
+    with pytest.raises(TypeError, match="older darknet"):
+        darknet.detect_image(None, darknet.METADATA(1, [b"cat"]), None)
+    darknet.copy_image_from_bytes(copy := darknet.make_image(80, 60, 3), image.ctypes.data_as(ctypes.c_char_p))
+    np.testing.assert_array_equal(copy.data, image)
     with pytest.raises(ValueError, match="cannot be filled from 5 bytes"):
         darknet.copy_image_from_bytes(darknet.make_image(2, 2, 3), b"short")
 
@@ -101,6 +109,8 @@ def test_dnn_says_what_it_lacks(inputs):
     net.setInput(np.zeros((1, 3, 32, 32)))
     with pytest.raises(ValueError, match="'conv_0' is none of the outputs"):
         net.forward("conv_0")
+    net.forward()
+    assert net.getPerfProfile()[0] > 0
 
 
 def test_the_migration_page(shared, tmp_path, monkeypatch):
@@ -122,7 +132,21 @@ def test_the_migration_page(shared, tmp_path, monkeypatch):
     assert len(names["detections"]) > 0
 
 
-def test_a_forked_child_gets_an_error_and_does_not_hang(inputs, monkeypatch):
+def test_a_forked_child_gets_an_error_and_does_not_hang(inputs):
+    """The child is of a fresh process, in which nothing else has used JAX."""
+    code = """if True:
+        import os, signal
+        from jdarknet import darknet
+        network, names, _ = darknet.load_network("yolo.cfg", "yolo.data", "yolo.weights")
+        if os.fork():
+            os.wait()
+        else:
+            signal.alarm(60)
+            darknet.detect_image(network, names, darknet.make_image(32, 32, 3))"""
+    assert b"was forked" in subprocess.run([sys.executable, "-c", code], cwd=inputs, capture_output=True).stderr
+
+
+def test_every_use_checks_its_process(inputs, monkeypatch):
     model, image = jd.load(inputs / "yolo.cfg", inputs / "yolo.weights"), np.zeros((32, 32, 3), np.uint8)
     detect, predict = jd.detector(*model), jd.predictor(*model)
     monkeypatch.setattr(target, "_first_process", lambda: -1)

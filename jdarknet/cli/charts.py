@@ -13,7 +13,8 @@ from jdarknet.training.loop import Progress
 from jdarknet.training.record import Backup, read_metrics
 
 _QUALITY = 70  # of the JPEG that Darknet serves
-_PATIENCE = 30  # the run works this many times as long as a drawing took before there is another
+_INTERVAL = 0.5  # seconds after which the picture is sent again, for clients that have just come
+_PATIENCE = 20  # the run works this many times as long as a drawing took before there is another
 
 
 def chart_files(arguments: argparse.Namespace, stem: str) -> list[Path]:
@@ -34,13 +35,16 @@ class LiveChart:
 
     def __init__(self, viewers: serving.Stream, backup: Backup, score_name: str, last: int) -> None:
         self._viewers, self._backup, self._score_name, self._last = viewers, backup, score_name, last
-        self._picture, self._next_drawing = b"", 0.0
+        self._picture, self._next_drawing, self._next_sending = b"", 0.0, 0.0
 
     def __call__(self, progress: Progress) -> None:
-        if not self._viewers.is_watched:
+        began, is_last = time.monotonic(), progress.iteration == self._last
+        if not (self._viewers.is_watched and (began > self._next_sending or is_last)):
             return
-        if (began := time.monotonic()) > self._next_drawing or progress.iteration == self._last:
+        if began > self._next_drawing or is_last:
+            is_first = not self._picture  # which also imports matplotlib
             pixels = chart_pixels({self._backup.stem: read_metrics(self._backup.metrics)}, self._score_name)
             self._picture = serving.jpeg_part(pixels, _QUALITY)
-            self._next_drawing = time.monotonic() + _PATIENCE * (time.monotonic() - began)
+            self._next_drawing = time.monotonic() + (_INTERVAL if is_first else _PATIENCE * (time.monotonic() - began))
         self._viewers.send(self._picture)
+        self._next_sending = time.monotonic() + _INTERVAL

@@ -13,6 +13,7 @@ from jdarknet.cli.inputs import Named, is_live, load_model, named_images, proces
 from jdarknet.cli.naming import unnamed_classes
 from jdarknet.cli.outputs import Outputs, UniqueNames
 from jdarknet.cli.signals import Signals
+from jdarknet.data.images import is_image
 from jdarknet.data.layout.label_files import LabelFiles
 from jdarknet.data.pictures import is_drawn, picture_name, write_picture
 from jdarknet.formats.datafile import read_data, read_names
@@ -61,8 +62,8 @@ def test(arguments: argparse.Namespace) -> int:
 def _names_the_picture(out: str, net: Network) -> bool:
     """pjreddie's program takes -out so. AlexeyAB's runs the same models, and its users ask for JSON."""
     path = Path(out)
-    is_ready_for_text = path.exists() and not path.is_dir() and not path.stat().st_size  # a pipe, or from mktemp
-    return net.rules is PJREDDIE and path.suffix.lower() not in (".json", ".txt") and not is_ready_for_text
+    is_a_file_itself = path.exists() and not (path.is_dir() or is_image(path))  # a pipe, or from mktemp
+    return net.rules is PJREDDIE and path.suffix.lower() not in (".json", ".txt") and not is_a_file_itself
 
 
 class _Targets(NamedTuple):

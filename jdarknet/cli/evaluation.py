@@ -1,6 +1,7 @@
 """`detector map`, `detector valid`, `detector recall` and `detector calc_anchors`."""
 
 import argparse
+import json
 import re
 import sys
 from collections.abc import Iterable
@@ -92,7 +93,7 @@ def valid(arguments: argparse.Namespace) -> None:
         with files.json_array(path) as append:
             for found, sample in zip(stream, images.samples):
                 for row in files.coco_rows(found, sample.id, categories):
-                    append(row)
+                    append(json.dumps(row))
         print(f"Saved {path}")
         return
     prefix, unique = arguments.out or "comp4_det_test_", UniqueNames()

@@ -74,9 +74,9 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
     # Darknet reads a family's flags for all its commands, so scripts pass ones that do nothing.
     idle = [flag for flag in flags if flag[1:].partition("=")[0] in FLAGS.keys() - own]
     for flag in flags:
-        if flag[1:] in REFUSED:
-            parser.error(f"Darknet's {flag} is not implemented; {REFUSED[flag[1:]]}")
-        if flag[1:].partition("=")[0] not in FLAGS and flag not in ("-h", "--help"):
+        if (flag_name := flag[1:].partition("=")[0]) in REFUSED:
+            parser.error(f"Darknet's -{flag_name} is not implemented; {REFUSED[flag_name]}")
+        if flag_name not in FLAGS and flag not in ("-h", "--help"):
             near = difflib.get_close_matches(flag.lstrip("-"), own, 1)
             parser.error(f"unknown flag {flag}" + (f"; did you mean -{near[0]}?" if near else ""))
     for flag in idle:

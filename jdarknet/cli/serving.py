@@ -15,8 +15,10 @@ import numpy as np
 from PIL import Image
 
 from jdarknet.formats.errors import DarknetError
+from jdarknet.results.files import SEPARATOR
 
 _MOST_CLIENTS = 64
+_LONGEST_REQUEST = 1 << 16
 _PATIENCE = 30.0  # seconds for a client to take one item
 _GRACE = 1.0  # seconds for a request to arrive, and for the clients to take what is left at the end
 _FOREIGN_HOST = re.compile(rb"(?im)^host:(?!\s*(localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1\])(:\d+)?\s*$)")
@@ -30,7 +32,7 @@ class Form(NamedTuple):
     backlog: int  # the items that wait for a slow client, which loses the oldest
 
 
-JSON = Form("application/json", b"[\n", b", \n", b"\n]", backlog=1000)
+JSON = Form("application/json", b"[\n", SEPARATOR.encode(), b"\n]", backlog=1000)
 MJPEG = Form("multipart/x-mixed-replace; boundary=mjpegstream", b"", b"", b"", backlog=2)
 
 
@@ -43,6 +45,16 @@ def jpeg_part(pixels: np.ndarray, quality: int) -> bytes:
 def _head(status: str, content_type: str) -> bytes:
     fields = f"Content-Type: {content_type}", "Cache-Control: no-cache, private", "Connection: close"
     return "\r\n".join([f"HTTP/1.0 {status}", *fields, "", ""]).encode()
+
+
+def _received(client: socket.socket, until: bytes | None) -> bytes:
+    """What a client sends before it closes or falls silent."""
+    data = b""
+    client.settimeout(_GRACE)
+    with contextlib.suppress(TimeoutError):
+        while len(data) < _LONGEST_REQUEST and not (until and until in data) and (more := client.recv(4096)):
+            data += more
+    return data
 
 
 class Stream:
@@ -84,12 +96,10 @@ class Stream:
 
     def _answer(self, client: socket.socket, queue: collections.deque[bytes]) -> None:
         """As in Darknet, any request will do, or none. A web page must not get in by pointing its own name here."""
-        client.settimeout(_GRACE)
-        with contextlib.suppress(TimeoutError):
-            if _FOREIGN_HOST.search(client.recv(1 << 16)) and self._is_private:
-                advice = b"Open this as localhost. To allow other names, start jdarknet with -bind 127.0.0.1\n"
-                client.sendall(_head("403 Forbidden", "text/plain") + advice)
-                return
+        if _FOREIGN_HOST.search(_received(client, until=b"\r\n\r\n")) and self._is_private:
+            advice = b"Open this as localhost. To allow other names, start jdarknet with -bind 127.0.0.1\n"
+            client.sendall(_head("403 Forbidden", "text/plain") + advice)
+            return
         client.settimeout(_PATIENCE)
         client.sendall(_head("200 OK", self._form.content_type) + self._form.opening)
         separator = b""
@@ -97,6 +107,8 @@ class Stream:
             client.sendall(separator + item)
             separator = self._form.separator
         client.sendall(self._form.closing)
+        client.shutdown(socket.SHUT_WR)
+        _received(client, until=None)  # closing with unread bytes would discard those not yet sent
 
     def _next(self, queue: collections.deque[bytes]) -> bytes | None:
         with self._changed:

@@ -81,7 +81,9 @@ def follow(
         run = train(net, data, weights, backup=backup.folder, name=backup.stem, **options)
     if int(run.iteration) == net.settings.max_batches:
         if is_first_host and data.valid and task_of(net) is not TEXT:
-            figures = report(net, *read_weights(net, backup.weights("final")), data, backup.report)
+            figures = report(
+                net, *read_weights(net, backup.weights("final")), data, backup.report, iou_thresh=iou_thresh
+            )
             announce(figures, backup.report)
         return 0
     with contextlib.suppress(OSError):

@@ -1,7 +1,6 @@
 """`detector demo` and `classifier demo`."""
 
 import argparse
-import json
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def detector(arguments: argparse.Namespace) -> int:
         found, rate = shown(found), player.rate
         if arguments.json_file_output or listeners.is_watched:
             append(record := files.frame_record(found, rate.frames, None))
-            listeners.send(json.dumps(record).encode())
+            listeners.send(record.encode())
         objects = lines.of_frame(found, arguments.ext_output) if shows_boxes else ""
         print(f"Objects:\n\n{objects}\nFPS:{rate.recent:.1f} \t AVG_FPS:{rate.average:.1f}")
 

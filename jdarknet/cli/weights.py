@@ -48,7 +48,12 @@ def _save(arguments: argparse.Namespace, net: Network, params: Params, state: St
 
     claims = Outputs(arguments)
     claims.protect(getattr(arguments, "files", ()))
-    save_weights(net, params, state, claims.claim(arguments.out, outputs.Kind("these same weights", is_the_same)))
+    save_weights(
+        net,
+        params,
+        state,
+        claims.claim(arguments.out, outputs.Kind("this command's result, and may be trained weights", is_the_same)),
+    )
     print(f"Saving weights to {arguments.out}")
 
 

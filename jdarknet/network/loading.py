@@ -16,6 +16,7 @@ from jdarknet.network.cfg import Overrides, read_specs
 from jdarknet.network.graph import Network, choose_dialect
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import is_complete, read_weights
+from jdarknet.ops.target import require_own_process
 from jdarknet.published.fetching import download
 
 
@@ -99,4 +100,5 @@ def load(
     if weights is None:
         cfg, weights, _ = download(str(cfg))
     net, params, state = load_on_host(cfg, weights, dialect, overrides)
+    require_own_process()
     return net, jax.device_put(params), jax.device_put(state)

@@ -43,7 +43,7 @@ def require_own_process() -> None:
     """A forked child lacks the threads that its parent's JAX started, and would wait for them for ever."""
     if os.getpid() != _first_process():
         raise RuntimeError(
-            "this process was forked after a network was prepared, and JAX cannot run in it. Load the model after "
+            "this process was forked after a network was loaded, and JAX cannot run in it. Load the model after "
             'the fork, or use multiprocessing\'s "spawn" or "forkserver"'
         )
 

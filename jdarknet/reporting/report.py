@@ -30,7 +30,9 @@ def write_report(findings: Findings, folder: Path) -> dict[str, Any]:
     return document
 
 
-def report(net: Network, params: Params, state: State, data: Dataset, folder: PathLike) -> dict[str, Any]:
+def report(
+    net: Network, params: Params, state: State, data: Dataset, folder: PathLike, *, iou_thresh: float = 0.5
+) -> dict[str, Any]:
     """Shows where a detector or a classifier fails on the validation split.
 
     Args:
@@ -39,6 +41,7 @@ def report(net: Network, params: Params, state: State, data: Dataset, folder: Pa
         state: likewise.
         data: from `open_dataset`.
         folder: gets report.json, curves.png, confusion.png, worst.jpg and, for a detector, doubtful.jpg.
+        iou_thresh: the overlap that counts as a detector's hit.
 
     Returns:
         What report.json holds: the scores, a suggested threshold, each class's figures, and the worst images.
@@ -52,7 +55,8 @@ def report(net: Network, params: Params, state: State, data: Dataset, folder: Pa
     task_of(net).require(net, data.valid)
     match data.valid:
         case DetectionSet() as images:
-            _, findings = detection.examine(metrics.detections(net, params, state, images), images.samples, data.names)
+            found = metrics.detections(net, params, state, images)
+            _, findings = detection.examine(found, images.samples, data.names, iou_thresh)
         case ClassificationSet() as images:
             findings = classification.examine(classify.probabilities(net, params, state, images), images, data.names)
         case _:

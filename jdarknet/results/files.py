@@ -13,6 +13,7 @@ import numpy as np
 from jdarknet.formats.files import PathLike, replacing, writing
 from jdarknet.results.detections import Detections
 
+SEPARATOR = ", \n"  # in Darknet's JSON arrays
 _UNUSED_COCO_IDS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _LINES_AT_ONCE = 200_000
 
@@ -37,32 +38,29 @@ def voc_lines(found: Detections, image_id: str) -> Iterator[tuple[int, str]]:
         yield kind, f"{image_id} {score:f} {left:f} {top:f} {right:f} {bottom:f}\n"
 
 
-def frame_record(found: Detections, frame: int, filename: str | None) -> dict[str, Any]:
-    """One entry of Darknet's result.json."""
+def frame_record(found: Detections, frame: int, filename: str | None) -> str:
+    """One entry of result.json. It has Darknet's very layout, as programs that follow a stream split it as text."""
     objects = [
-        {
-            "class_id": kind,
-            "name": name,
-            "relative_coordinates": dict(zip(("center_x", "center_y", "width", "height"), box)),
-            "confidence": round(score, 6),
-        }
-        for (name, kind, score, _), box in zip(found, found.relative.round(6).tolist())
+        f'  {{"class_id":{kind}, "name":{json.dumps(name)}, "relative_coordinates":{{"center_x":{x:f}, '
+        f'"center_y":{y:f}, "width":{width:f}, "height":{height:f}}}, "confidence":{score:f}}}'
+        for (name, kind, score, _), (x, y, width, height) in zip(found, found.relative.tolist())
     ]
-    return {"frame_id": frame, **({} if filename is None else {"filename": filename}), "objects": objects}
+    source = "" if filename is None else f' "filename":{json.dumps(filename)}, \n'
+    return f'{{\n "frame_id":{frame}, \n{source} "objects": [ \n{SEPARATOR.join(objects)}\n ] \n}}'
 
 
 @contextlib.contextmanager
-def json_array(path: PathLike | None) -> Iterator[Callable[[Any], object]]:
-    """Yields a function that appends to a JSON array, without holding it in memory."""
+def json_array(path: PathLike | None) -> Iterator[Callable[[str], object]]:
+    """Yields a function that appends JSON text to an array, without holding it in memory."""
     if path is None:
         yield lambda item: None
         return
-    separators = itertools.chain(["\n"], itertools.repeat(",\n"))
+    separators = itertools.chain(["\n"], itertools.repeat(SEPARATOR))
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
 
-        def append(item: Any) -> None:
+        def append(item: str) -> None:
             with writing(path):
-                file.write(next(separators) + json.dumps(item))
+                file.write(next(separators) + item)
 
         file.write("[")
         yield append

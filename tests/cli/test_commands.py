@@ -322,6 +322,7 @@ def test_saveweights_savelast_and_iou_thresh(jdarknet):
     trained = re.search(score, jdarknet("detector train det.data det.cfg -map -iou_thresh .05"))[1]
     measured = re.search(score, jdarknet("detector map det.data det.cfg backup/det_final.weights -iou_thresh .05"))[1]
     assert trained == measured != "0.000000"
+    assert json.loads(Path("backup/det_run/report/report.json").read_text())["iou_thresh"] == 0.05
     resume = "detector train det.data det.cfg backup/det_last.weights -map -set net.max_batches=5"
     assert "the best score starts afresh" in jdarknet(resume)
 

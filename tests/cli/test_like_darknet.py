@@ -13,7 +13,7 @@ import pytest
 
 import jdarknet as jd
 from jdarknet.cli.main import main
-from tests.darknet_runs import RECORDS, RUNS, YOLO, contents, parsed, write_inputs
+from tests.darknet_runs import RECORDS, RUNS, YOLO, contents, layout, parsed, write_inputs
 
 EXPECTED = json.loads(RECORDS.read_text())
 NUMBER = r" *-?\d+(?:\.\d+)?"
@@ -65,6 +65,7 @@ def test_lines_and_files(run, monkeypatch, capsys):
     for name, theirs in expected["files"].items():
         ours = contents(Path(name))
         if name.endswith(".json"):
+            assert layout(Path(name).read_text()) == expected["layout"]
             assert [frame["frame_id"] for frame in ours] == [frame["frame_id"] for frame in theirs]
             for frames in zip(ours, theirs):
                 assert_same_frame(*frames)
@@ -104,9 +105,10 @@ def test_out_names_the_picture_in_pjreddies_dialect(jdarknet):
     assert not Path("drawn").exists()
     assert not Path("predictions.jpg").exists()
     Path("tmp.X").touch()
-    for name in "r.json", "r.txt", "tmp.X":
+    for name in "r.json", "r.txt", "tmp.X", "tmp.X":
         jdarknet(test, name)
         assert json.loads(Path(name).read_text())[0]["filename"] == "ant0.png"
+    assert not Path("tmp.X.jpg").exists()
     shutil.copy("bee1.png", "photo.jpg")
     assert "would overwrite photo.jpg" in jdarknet(test, "photo", status=1)
 
@@ -128,7 +130,7 @@ def test_denormalize_computes_the_same(jdarknet, cfg, section):
 
 def test_weight_tools_destroy_nothing(jdarknet):
     before = Path("yolo.weights").read_bytes()
-    assert "is not these same weights" in jdarknet("average yolo.cfg yolo.weights old.weights", status=1)
+    assert "may be trained weights" in jdarknet("average yolo.cfg yolo.weights old.weights", status=1)
     assert "is an input" in jdarknet("average yolo.cfg yolo.weights old.weights yolo.weights", status=1)
     assert "is an input" in jdarknet("rgbgr yolo.cfg yolo.weights yolo.weights", status=1)
     assert Path("yolo.weights").read_bytes() == before

@@ -108,6 +108,19 @@ def test_clients_that_stall_or_vanish_hold_nothing_up():
     stalled.close()
 
 
+def test_a_request_in_pieces_gets_the_whole_stream():
+    with serving.serving(serving.JSON, port := free_port(), None) as stream:
+        client = socket.create_connection(("127.0.0.1", port))
+        for piece in b"GET / HTTP/1.0\r\n", b"Host: localhost\r\n\r\n", b"more":
+            client.sendall(piece)
+            time.sleep(0.05)
+        wait_for(lambda: stream.is_watched)
+        for _ in range(300):
+            stream.send(b"1" * 1000)
+    with client, client.makefile("rb") as file:
+        assert len(json.loads(file.read().partition(b"\r\n\r\n")[2])) == 300
+
+
 def test_only_this_machine_is_served_unless_asked():
     def addresses(port):
         return {each.laddr.ip for each in psutil.Process().net_connections() if each.laddr.port == port}
