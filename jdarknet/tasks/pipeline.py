@@ -59,8 +59,7 @@ class Stopwatch:
         if x.shape not in self._compiled:
             self._compiled.add(x.shape)
             jax.block_until_ready(run(x))
-        x.block_until_ready()
-        began = time.perf_counter()
+        began = time.perf_counter()  # waiting for the resize first would cost a twentieth of a small network's speed
         outputs = jax.block_until_ready(run(x))
         self.seconds.extend([(time.perf_counter() - began) / images] * images)
         return outputs
