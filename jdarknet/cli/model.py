@@ -56,7 +56,7 @@ def export(arguments: argparse.Namespace) -> None:
     names = read_names(arguments.names) if arguments.names else published_names(arguments)
     path = Outputs(arguments).claim(arguments.out)
     error = export(*load_model(arguments), path, nms=arguments.nms, thresh=arguments.thresh, names=names)
-    print(f"Saved {arguments.out}; its outputs are within {error:.1e} of jdarknet's")
+    print(f"Saved {arguments.out}; it is within {error:.1e} of jdarknet")
 
 
 def pack(arguments: argparse.Namespace) -> None:

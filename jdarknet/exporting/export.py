@@ -8,13 +8,12 @@ import jax
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.augment.resizing import resize
+from jdarknet.exporting import check
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
 from jdarknet.layers.base import Shape
-from jdarknet.network.functions import apply
-from jdarknet.network.graph import INPUT, Network
-from jdarknet.network.predictor import Forward, inference, predictor
+from jdarknet.network.graph import Network
+from jdarknet.network.predictor import inference
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Array, Examples
 from jdarknet.ops.suppression import fixed_nms
@@ -30,12 +29,6 @@ def _readout(net: Network) -> Readout:
     if readout is None or net.is_recurrent or len(net.settings.input_shape) != 3:
         raise DarknetError("only classifiers and detectors of single images can be exported")
     return readout
-
-
-def _on_planes(net: Network, forward: Forward, thresh: float) -> Function:
-    """From NCHW images to boxes and scores, or to scores."""
-    results = _readout(net).wrap(net, forward, thresh)
-    return lambda x: results(x.transpose(0, 2, 3, 1))
 
 
 def _write_onnx(function: Function, shape: Shape, outputs: list[str], metadata: dict, path: Path) -> Function:
@@ -60,38 +53,6 @@ def _write_stablehlo(function: Function, shape: Shape, outputs: list[str], metad
     return jax.export.deserialize(bytearray(path.read_bytes())).call
 
 
-def _probes(net: Network, count: int) -> np.ndarray:
-    """Blotches of several sizes, as NCHW."""
-    rng, shape = np.random.default_rng(0), net.settings.input_shape
-    return np.stack(
-        [resize(rng.random((4 << n, 4 << n, shape[2]), np.float32), (shape[0], shape[1])) for n in range(count)]
-    ).transpose(0, 3, 1, 2)
-
-
-def _errors(ours: Sequence[Array], theirs: Sequence[Array]) -> np.ndarray:
-    """For each image, the largest difference in any output, over that output's largest magnitude."""
-    errors = []
-    for expected, actual in zip(jax.device_get(ours), jax.device_get(theirs)):
-        if np.isnan(expected).all():
-            raise DarknetError("the network's outputs are not numbers, so there is nothing worth exporting")
-        expected, actual = (np.nan_to_num(array.reshape(len(array), -1)).astype(float) for array in (expected, actual))
-        errors.append(abs(actual - expected).max(1) / max(abs(expected).max(), 1e-30))
-    return np.max(errors, axis=0)
-
-
-def _with_small_logits(net: Network, params: Params, state: State, probes: np.ndarray) -> Params:
-    """The same parameters, with each head's logits scaled down to about 1.
-
-    The logistic, softmax and exp turn a logit's absolute error into the result's. Random weights can give logits in
-    the thousands, which float32 itself rounds by more than the tolerance.
-    """
-    feeders = [net.nodes[net.feeder(head)[0]] for head in net.heads]
-    feeders = [node for node in feeders if "weights" in node.slots and node.sources != (INPUT,)]
-    inputs, _ = apply(net, params, state, probes.transpose(0, 2, 3, 1), layers=[node.sources[0] for node in feeders])
-    sizes = {node.name: max(float(abs(x).max()), 1) for node, x in zip(feeders, inputs)}
-    return params | {name: params[name] | {"weights": params[name]["weights"] / size} for name, size in sizes.items()}
-
-
 def export(
     net: Network,
     params: Params,
@@ -113,10 +74,10 @@ def export(
         names: class names, for the ONNX metadata.
 
     Returns:
-        How far the file's outputs are from `predictor`'s, relative to their size.
+        The largest difference that the self-check found, relative to the size of the values.
 
     Raises:
-        DarknetError: if that is more than 1e-4, even with the logits scaled down. No file is written then.
+        DarknetError: if that is more than 1e-4. No file is written then.
 
     Example:
         >>> jd.export(net, params, state, "shapes.stablehlo") < 1e-4
@@ -131,42 +92,34 @@ def export(
     if names is not None and len(names) != classes:
         raise DarknetError(f"there are {len(names)} names for {classes} classes")
     metadata = {"names": json.dumps(list(names or map(str, range(classes)))), "resize": readout.fit(net)}
-    binary = any(layer.takes_signs for layer in net.layers)
-    probes = _probes(net, 5 if binary else 2)
+    shape, forward = net.settings.input_shape, inference(net, params, state, layers=[*net.heads, *check.cuts(net)])
 
-    def distance(expected: Sequence[Array], actual: Sequence[Array]) -> float:
-        # Rounding before an xnor layer can flip a sign, and with it one image's outputs, in any two runtimes.
-        errors = _errors(expected, actual)
-        return float(np.median(errors) if binary else errors.max())
+    def results(heads: Sequence[Array], x: Examples) -> Sequence[Array]:
+        return readout.wrap(net, lambda _: tuple(heads), thresh)(x)
 
-    def written(
-        params: Params, path: Path, then: Callable = lambda *ys: ys, more: Sequence[str] = ()
-    ) -> Sequence[Array]:
-        function = _on_planes(net, inference(net, params, state), thresh)
-        with ops.lowering_for("export"):
-            return write(lambda x: then(*function(x)), probes.shape[1:], [*readout.names, *more], metadata, path)(
-                probes
-            )
-
-    def predicted(params: Params) -> Sequence[Array]:
-        return _on_planes(net, predictor(net, params, state), thresh)(probes)
-
-    def suppress(boxes: Array, scores: Array) -> Sequence[Array]:
+    def suppressed(boxes: Array, scores: Array) -> Sequence[Array]:
         return fixed_nms(boxes, scores, thresh, 0.45, *overlap)
 
-    def require(error: float) -> None:
-        if not error <= TOLERANCE:
-            raise DarknetError(
-                f"{path} was not written: its outputs differ from jdarknet's by {error:.1e} of their size"
-            )
+    def everything(planes: Examples) -> check.Outputs:
+        maps, count = forward(x := planes.transpose(0, 2, 3, 1)), len(net.heads)
+        raw = results(maps[:count], x)
+        return check.Outputs(maps[count:], raw, suppressed(*raw) if nms else ())
 
+    def wanted(planes: Examples) -> Sequence[Array]:
+        outputs = everything(planes)
+        return outputs.suppressed or outputs.raw
+
+    probes = check.probes(shape)
+    planes = probes.transpose(0, 3, 1, 2)
     with jax.default_matmul_precision("highest"), replacing(path) as partial:
-        raw = written(params, partial)
-        error = distance(predicted(params), raw)
+        with ops.lowering_for("export"):
+            leaves, tree = jax.tree.flatten(jax.eval_shape(everything, planes))
+            numbered = [f"checked_{index}" for index in range(len(leaves))]
+            run = write(lambda x: jax.tree.leaves(everything(x)), planes.shape[1:], numbered, metadata, partial)
+            theirs = jax.tree.unflatten(tree, run(planes))
+        error = check.largest_error(net, params, state, probes, theirs, results, suppressed)
         if not error <= TOLERANCE:
-            scaled = _with_small_logits(net, params, state, probes)
-            require(distance(predicted(scaled), written(scaled, partial)))
-            written(params, partial)
-        if nms:  # checked on the file's own boxes, and by score, as rounding may reorder equal ones
-            require(distance(jax.jit(suppress)(*raw)[1:2], written(params, partial, suppress, ["classes"])[1:2]))
+            raise DarknetError(f"{path} was not written: it differs from jdarknet by {error:.1e} of a map's size")
+        with ops.lowering_for("export"):
+            write(wanted, planes.shape[1:], [*readout.names, *["classes"] * nms], metadata, partial)(planes)
     return error

@@ -30,10 +30,12 @@ _SLICE_VALUES = 1 << 21  # on a CPU, a batch runs in slices whose largest map st
 _SMALL = 1 << 14  # an array up to this size costs more as an argument of every call than as a constant
 
 
-def inference(net: Network, params: Params, state: State, packed: bool = True) -> Forward:
+def inference(
+    net: Network, params: Params, state: State, packed: bool = True, layers: list[int] | None = None
+) -> Forward:
     """The forward pass over copies of the arrays. They are NumPy's, so that folding them compiles nothing."""
     params, state = jax.tree.map(lambda array: np.array(array, order="C"), (params, state))
-    return lambda x: walk(net, params, state, x, packed=packed).outputs
+    return lambda x: walk(net, params, state, x, layers=layers, packed=packed).outputs
 
 
 def slice_size(net: Network) -> int:

@@ -43,6 +43,7 @@ def _stair(x: Floats) -> Floats:
     return jnp.where(step == 2 * half, half, x - step + half)
 
 
+@jax.jit  # so that export knows it by name
 def _mish(x: Floats) -> Floats:
     # tanh(softplus(x)) = n/(n+2) with n = eˣ(eˣ+2): one transcendental in place of three. It is 1 past x = 20.
     e = jnp.exp(jnp.minimum(x, 20))

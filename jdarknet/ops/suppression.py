@@ -123,7 +123,7 @@ def fixed_nms(
 
     width = np.int32(scores.shape[2])
     scores, order, boxes = best(scores.reshape(scores.shape[0], -1), boxes, lambda order: lax.div(order, width))
-    classes = lax.rem(order, width)
+    classes = order - width * lax.div(order, width)  # older TensorRT has no Mod
     earlier = np.triu(np.ones((1, scores.shape[1], scores.shape[1]), bool), 1)
     rivals = earlier & (classes[:, :, None] == classes[:, None])
     conflicts = (rivals & (box_iou(boxes[:, :, None], boxes[:, None], kind, beta) > overlap)).astype(np.float32)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -128,3 +129,43 @@ def test_published_models(shared, name, tmp_path):
     assert (
         jd.export(*jd.load(next(folder.glob("*.cfg")), next(folder.glob("*.weights"))), tmp_path / "net.onnx") <= 1e-4
     )
+
+
+def test_nothing_that_opencv_4_or_older_tensorrt_lacks(tmp_path):
+    jd.export(*load("yolo_two_heads")[0], tmp_path / "net.onnx")
+    assert onnx.TensorProto.BOOL not in {each.data_type for each in onnx.load(tmp_path / "net.onnx").graph.initializer}
+    jd.export(*load("yolo_two_heads")[0], tmp_path / "net.onnx", nms=True)
+    assert "Mod" not in {node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node}
+
+
+def test_mish_is_one_operator(cfg, tmp_path):
+    """A runtime can then keep it finite in float16."""
+    net = cfg("[net] width=3 height=1 channels=1 [activation] activation=mish")
+    jd.export(net, *jd.init(net, jax.random.key(0)), tmp_path / "net.onnx")
+    operators = {node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node}
+    assert operators - {"Transpose", "Reshape", "Identity"} == {"Mish"}
+    x = np.float32([-5, 4.8, 60])
+    y = run(tmp_path / "net.onnx", x.reshape(1, 1, 3, 1))[0][0]
+    np.testing.assert_allclose(y, x * np.tanh(np.logaddexp(0, x)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("end", ["linear [yolo]", "logistic [yolo] new_coords=1"])
+def test_rounding_that_signs_and_heads_magnify_is_no_fault(cfg, tmp_path, end, monkeypatch):
+    """Fresh xnor layers often sum to 0, and these logits are in the thousands."""
+    xnor = "[convolutional] filters=32 size=3 pad=1 xnor=1 activation=linear"
+    head = f"[convolutional] filters=6 activation={end} classes=1 anchors=4,4"
+    net = cfg(f"[net] width=16 height=16 channels=3 [convolutional] filters=32 activation=tanh {xnor} {xnor} {head}")
+    own = jd.ops.straight_through(lambda x: (x >= 0).astype(x.dtype) * 2 - 1)
+    net = dataclasses.replace(net, binarizer=jd.ops.Binarizer(inputs=own))
+    params, state = jd.init(net, jax.random.key(0))
+    params["002_convolutional"]["weights"] *= 10_000
+    assert jd.export(net, params, state, tmp_path / "net.onnx") <= 1e-4
+    monkeypatch.setitem(primitives.LAZY, "tanh", primitives.LAZY["sin"])
+    with pytest.raises(jd.DarknetError, match="was not written"):
+        jd.export(net, params, state, tmp_path / "net.onnx")
+
+
+def test_a_wrong_head_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setitem(primitives.LAZY, "exp", primitives.LAZY["abs"])
+    with pytest.raises(jd.DarknetError, match="was not written"):
+        jd.export(*load("yolo_two_heads")[0], tmp_path / "net.onnx")

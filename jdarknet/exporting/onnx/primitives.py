@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from jdarknet.exporting.onnx.builder import NCHW, Builder, Value, integers
+from jdarknet.exporting.onnx.builder import NCHW, Builder, Order, Value, integers
 
 Shape = tuple[Any, ...]
 
 
-def _elementwise(op: str, graph: Builder, shape: Shape, *operands: Value, attributes: Any = None, **_: Any) -> Value:
+def _order_of(shape: Shape, *operands: Value) -> Order:
+    """That of the largest operand, which is then not transposed."""
     leader = max(
         operands, key=lambda value: (not value.constant, sum(size != 1 for size in value.shape), len(value.shape))
     )
-    order = leader.order if leader.shape else tuple(range(len(shape)))
+    return leader.order if leader.shape else tuple(range(len(shape)))
+
+
+def _elementwise(op: str, graph: Builder, shape: Shape, *operands: Value, attributes: Any = None, **_: Any) -> Value:
+    order = _order_of(shape, *operands)
     actual = tuple(n if any(v.shape and v.shape[axis] != 1 for v in operands) else 1 for axis, n in enumerate(shape))
     tensors = [np.reshape(v.tensor, ()) if v.scalar is not None else graph.tensor(v, order) for v in operands]
     return Value(graph.add(op, *tensors, **(attributes or {})), actual, order)
@@ -48,6 +53,13 @@ def _min(graph: Builder, shape: Shape, x: Value, y: Value, **_: Any) -> Value:
     relu, high = graph.maker(x.tensor, "Relu"), np.reshape(y.tensor, ())
     low = np.array(0 if relu else np.finfo(high.dtype).min, high.dtype)
     return x._replace(tensor=graph.add("Clip", relu.inputs[0] if relu else x.tensor, low, high))
+
+
+def _select(graph: Builder, shape: Shape, which: Value, no: Value, yes: Value) -> Value:
+    if which.constant:  # OpenCV 4 reads no boolean constant
+        marks = np.asarray(graph.tensor(which, order := _order_of(shape, no, yes)), np.float32)
+        which = Value(graph.add("Greater", marks, np.array(0, np.float32)), which.shape, order)
+    return _elementwise("Where", graph, shape, which, yes, no)
 
 
 def _then(first: Callable[..., Value], op: str) -> Callable[..., Value]:
@@ -145,10 +157,9 @@ def _pad(graph: Builder, shape: Shape, x: Value, fill: Value, padding_config: Sh
     tensor, sizes = x.tensor, x.stored(x.shape)
     before, after, between = (list(side) for side in zip(*x.stored(padding_config)))
     for axis in np.flatnonzero(between).tolist():  # pad behind each element; the last one's is taken off below
-        pads = integers([0, between[axis]])
-        tensor = graph.add(
-            "Pad", graph.add("Unsqueeze", tensor, integers([axis + 1])), pads, fill.tensor, integers([axis + 1])
-        )
+        pads = np.zeros((2, len(shape) + 1), np.int64)  # for every axis, as OpenCV 4 takes no list of them
+        pads[1, axis + 1] = between[axis]
+        tensor = graph.add("Pad", graph.add("Unsqueeze", tensor, integers([axis + 1])), pads.ravel(), fill.tensor)
         sizes[axis], after[axis] = sizes[axis] * (1 + between[axis]), after[axis] - between[axis]
         tensor = graph.add("Reshape", tensor, integers(sizes))
     return Value(graph.add("Pad", tensor, integers(before + after), fill.tensor), shape, x.order)
@@ -216,7 +227,7 @@ LAZY: dict[str, Callable[..., Any]] = {
     "integer_pow": lambda graph, shape, x, y: _elementwise(
         "Pow", graph, shape, x, Value.of(np.array(y, np.float32), ())
     ),
-    "select_n": lambda graph, shape, which, no, yes: _elementwise("Where", graph, shape, which, yes, no),
+    "select_n": _select,
     "convert_element_type": _cast,
     "broadcast_in_dim": _broadcast,
 }
@@ -243,4 +254,5 @@ WHOLE: dict[str, Callable[..., Any]] = {
     # Jitted functions, by name, that ONNX has whole.
     "take_along_axis": _take,
     "repeat_pixels": _resize,
+    "_mish": functools.partial(_elementwise, "Mish"),  # our formula would overflow in float16
 }
