@@ -21,7 +21,7 @@ from jdarknet.data.images import read_image
 from jdarknet.formats.datafile import read_data
 from jdarknet.formats.files import PathLike
 from jdarknet.network.loading import load_on_host
-from jdarknet.ops.target import default_device, require_own_process
+from jdarknet.ops.target import default_device
 from jdarknet.results.drawing import Colour, Mark, colour_of, marked
 from jdarknet.tasks import proposals
 from jdarknet.tasks.classify import classifier
@@ -38,7 +38,6 @@ class Handle:
     """A loaded network. Each of its uses is prepared when it is first needed."""
 
     def __init__(self, cfg: Name, weights: Name) -> None:
-        require_own_process()
         net, params, state = load_on_host(os.fsdecode(cfg), os.fsdecode(weights))
         net = net.with_settings(letter_box=False)  # the binding always stretches
         self.settings, self.device = net.settings, _device or default_device()

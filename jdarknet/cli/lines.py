@@ -46,13 +46,17 @@ def of_image(found: Detections, places: bool) -> str:
     )
 
 
+def _in_frame(box: tuple[float, ...], sides: tuple[int, ...]) -> list[float]:
+    """Its corner is cut to the frame, and its sides only to the frame's."""
+    size = np.minimum(box[2:], sides)
+    centre = np.minimum(np.add(box[:2], np.divide(box[2:], 2)), sides)
+    return [*np.floor(centre - size / 2).clip(0), *size]
+
+
 def of_frame(found: Detections, places: bool) -> str:
-    """A line for each box. Its corner is cut to the frame, and its sides are not."""
-    sides, rows = found.image_size[::-1], []
+    """A line for each box."""
+    rows = []
     for box, labels in sorted(_by_box(found).items()):
-        size = np.minimum(box[2:], sides)
-        centre = np.minimum(np.add(box[:2], np.divide(box[2:], 2)), sides)
-        corner = np.floor(centre - size / 2).clip(0)
         names = ", ".join(f"{label} " for _, label in sorted(labels))
-        rows.append(f"{names}{_place([*corner, *size]) if places else ''}\n")
+        rows.append(f"{names}{_place(_in_frame(box, found.image_size[::-1])) if places else ''}\n")
     return "".join(rows)

@@ -70,7 +70,7 @@ class Outputs:
         self._inputs: set[object] = set()
         self._outputs: dict[object, Path] = {}
         self.protect(filter(None, (getattr(arguments, name, None) for name in _INPUT_ARGUMENTS)))
-        self.protect(vars(arguments)["import"])
+        self.protect([*vars(arguments)["import"], *getattr(arguments, "files", ())])
         if Path(getattr(arguments, "data", "")).suffix.lower() in (".data", *ultralytics.SUFFIXES):
             with warnings.catch_warnings(action="ignore"):  # the command itself gives them
                 self.protect(read_data(arguments.data).files())

@@ -142,7 +142,7 @@ def _train(
     if arguments.teacher and not net.settings.distill:
         raise DarknetError("-teacher needs its share of the loss, such as -set net.distill=0.9")
     data = checked_data([net], source, ["train", "valid"] if scored else ["train"], arguments.holdout)
-    charts = [_claim(path, arguments, data) for path in chart_files(arguments, backup.stem)]
+    charts = _claim(chart_files(arguments, backup.stem), arguments, data)
     _show_images(arguments, net, data)
     port = arguments.mjpeg_port if jax.process_index() == 0 else 0
     with serving.serving(serving.MJPEG, port, arguments.bind) as viewers:
@@ -162,11 +162,11 @@ def _train(
         )
 
 
-def _claim(path: Path, arguments: argparse.Namespace, data: Dataset) -> Path:
+def _claim(paths: list[Path], arguments: argparse.Namespace, data: Dataset) -> list[Path]:
     outputs = Outputs(arguments)
-    if path.exists():  # else it is no input, and a large set takes a while to compare
+    if any(path.exists() for path in paths):  # else none is an input, and a large set takes a while to compare
         outputs.protect(data.files)
-    return outputs.claim(path)
+    return [outputs.claim(path) for path in paths]
 
 
 def _show_images(arguments: argparse.Namespace, net: Network, data: Dataset) -> None:
@@ -181,7 +181,8 @@ def _show_images(arguments: argparse.Namespace, net: Network, data: Dataset) -> 
     if net.detection_heads:
         labels = [Detections.of_labels(rows, x.shape[1:3], data.names) for rows in truth]
         images = [boxes.draw(image, scores=False) for image, boxes in zip(images, labels)]
-    write_picture(_claim(Path("augmented.jpg"), arguments, data), sheet(images))
+    (path,) = _claim([Path("augmented.jpg")], arguments, data)
+    write_picture(path, sheet(images))
     print("Saved augmented.jpg")
 
 

@@ -46,14 +46,8 @@ def _save(arguments: argparse.Namespace, net: Network, params: Params, state: St
             save_weights(net, params, state, fresh := Path(folder, "fresh.weights"))
             return filecmp.cmp(path, fresh, shallow=False)
 
-    claims = Outputs(arguments)
-    claims.protect(getattr(arguments, "files", ()))
-    save_weights(
-        net,
-        params,
-        state,
-        claims.claim(arguments.out, outputs.Kind("this command's result, and may be trained weights", is_the_same)),
-    )
+    kind = outputs.Kind("this command's result, and may be trained weights", is_the_same)
+    save_weights(net, params, state, Outputs(arguments).claim(arguments.out, kind))
     print(f"Saving weights to {arguments.out}")
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -91,6 +92,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
+
+
+def copy_file(source: PathLike, target: PathLike) -> None:
+    with replacing(target) as partial, Path(source).open("rb") as original, partial.open("wb") as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -58,7 +58,7 @@ def with_batch_norm(net: Network, params: Params, state: State) -> Model:
 
     def value(node: Node, name: str, slot: Slot) -> AnyArray:
         arrays = params.get(node.name, {}) | state.get(node.name, {})
-        return arrays.get(name, np.full(slot.shape, name == "scales", np.float32))
+        return arrays[name] if name in arrays else np.full(slot.shape, name == "scales", np.float32)
 
     return edited, *assemble(edited, value, images_seen(state))
 

@@ -74,6 +74,7 @@ def load_on_host(
     cfg: PathLike, weights: PathLike, dialect: str | None = None, overrides: Overrides | None = None
 ) -> tuple[Network, Params, State]:
     """`load`, with NumPy arrays."""
+    require_own_process()
     net = load_cfg(cfg, overrides, dialect, weights=weights)
     return net, *read_weights(net, weights)
 
@@ -100,5 +101,4 @@ def load(
     if weights is None:
         cfg, weights, _ = download(str(cfg))
     net, params, state = load_on_host(cfg, weights, dialect, overrides)
-    require_own_process()
     return net, jax.device_put(params), jax.device_put(state)

@@ -15,7 +15,7 @@ from jdarknet.network.graph import Network
 from jdarknet.network.predictor import Forward, inference
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Array
-from jdarknet.tasks.classify import class_count, classifier, scorer
+from jdarknet.tasks.classify import class_count, classifier, default_fit, scorer
 from jdarknet.tasks.pipeline import Pipeline
 
 _SHIFT = 32  # pixels between the ten crops
@@ -64,9 +64,8 @@ def whole(net: Network, params: Params, state: State, examples: ClassificationSe
 
 def several_sizes(net: Network, params: Params, state: State, examples: ClassificationSet) -> Iterator[np.ndarray]:
     """pjreddie's sizes are of the long side, and AlexeyAB's of the short one."""
-    fit: Fit = "letterbox" if net.rules.classifier_letterbox else "crop"
     sides = [224, 256, 288, 320] if net.rules.classifier_letterbox else [224, 288, 320, 352, 384]
-    return _in_own_shapes(net, params, state, examples.images, sides, fit, _and_mirrored)
+    return _in_own_shapes(net, params, state, examples.images, sides, default_fit(net), _and_mirrored)
 
 
 def _size_of(image: ImageLike) -> Size:

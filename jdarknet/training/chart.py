@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jdarknet.data.pictures import new_figure, write_figure
+from jdarknet.formats.files import copy_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _POINTS = 2000
 
-
 type Runs = Mapping[str, Sequence[dict[str, Any]]]  # the metrics of each, by its name
 
 
-def draw_chart(runs: Runs, score_name: str, *paths: Path) -> None:
-    figure = _chart(runs, score_name)
-    for path in paths:
-        write_figure(path, figure)
+def draw_chart(runs: Runs, score_name: str, path: Path, *copies: Path) -> None:
+    write_figure(path, _chart(runs, score_name))
+    for copy in copies:
+        copy_file(path, copy)
 
 
 def chart_pixels(runs: Runs, score_name: str) -> np.ndarray:

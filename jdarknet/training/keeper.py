@@ -1,7 +1,6 @@
 """What happens between iterations: evaluating, saving and charting."""
 
 import contextlib
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 
 from jdarknet.formats.datafile import Saving
 from jdarknet.formats.errors import DarknetError, warn
-from jdarknet.formats.files import replacing
+from jdarknet.formats.files import copy_file
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import save_weights
 from jdarknet.ops.target import on_cpu
@@ -114,8 +113,7 @@ class Keeper(contextlib.AbstractContextManager):
         """Scores on other data cannot be compared."""
         best, kept = self._backup.weights("best"), self._backup.record / f"best_until_{done}.weights"
         if best.exists():
-            with replacing(kept) as partial:
-                shutil.copyfile(best, partial)
+            copy_file(best, kept)
             warn(
                 "the validation data differ, or the overlap that counts as a hit, so the best score starts afresh; "
                 f"the best weights so far are in {kept}"

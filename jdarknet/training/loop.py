@@ -130,7 +130,8 @@ def train(
         if start.notes.training_data not in (_UNKNOWN, checksum):
             warn(f"the training data differ from those that {start.resumed} was trained on so far")
         start = start._replace(notes=start.notes._replace(training_data=checksum))
-        charts = [Path(chart)] if isinstance(chart, str | os.PathLike) else [Path(path) for path in chart or ()]
+        named = [chart] if isinstance(chart, str | os.PathLike) else chart or []
+        charts = [Path(path) for path in named if path]
         saving = data.saving if isinstance(data, Dataset) else Saving()
         keeper = Keeper(start, files, _evaluation(net, data, score, score_every, iou_thresh), charts, saving, log)
         notes, iterations = start.notes, _iterations(start.net, start.run, start.notes.seed, batches, loss)
