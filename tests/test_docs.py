@@ -9,6 +9,7 @@ import runpy
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -17,6 +18,7 @@ from docstring_parser.google import parse
 import jdarknet as jd
 from jdarknet.cli.commands import COMMANDS, NOT_IMPLEMENTED
 from jdarknet.cli.flags import REFUSED
+from jdarknet.layers.keys import SECTIONS
 from jdarknet.published import catalogue, fetching
 
 ROOT = Path(__file__).parents[1]
@@ -74,6 +76,14 @@ def test_the_guide(project, jdarknet, publish):
         assert all((page.parent / name).is_file() for name in re.findall(r"!\[.*?\]\((.*?)\)", page.read_text("utf-8")))
 
 
+@pytest.fixture
+def _sections_restored():
+    """The examples define layers, under names that other tests' layers have too."""
+    with mock.patch.dict(SECTIONS):
+        yield
+
+
+@pytest.mark.usefixtures("_sections_restored")
 def test_every_example(jdarknet, publish):
     """They use what the demo leaves, so this is one test."""
     first, *others = commands("README.md")
