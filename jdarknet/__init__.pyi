@@ -21,6 +21,7 @@ from .network.variables import init as init
 from .network.weights import load_backbone as load_backbone
 from .network.weights import save_weights as save_weights
 from .published.fetching import download as download
+from .quantizing.quantize import quantize as quantize
 from .reporting.report import report as report
 from .results.detections import Detection as Detection
 from .results.detections import Detections as Detections

@@ -28,7 +28,7 @@ def partial(arguments: argparse.Namespace) -> None:
         raise DarknetError(f"N is the number of layers to keep, not {arguments.n!r}")
     path = Outputs(arguments).claim(arguments.out, outputs.BACKBONE)
     net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect, weights=arguments.weights)
-    kept = first_layers(net, int(arguments.n))
+    kept = first_layers(net, int(arguments.n)).in_floats()  # a backbone holds no ranges
     with warnings.catch_warnings(action="ignore", category=DamagedWeights):  # it may lie in the layers that go
         params, state, filled = load_backbone(net, arguments.weights, jax.random.key(0))
     warn_of_damage(arguments.weights, kept.nodes, params, state)

@@ -1,10 +1,9 @@
-"""Packed weights: one bit a binary weight. docs/binary.md gives the layout."""
+"""Packed weights: one bit a binary weight, and a byte an int8 one. docs/binary.md gives the layout."""
 
 import hashlib
 import json
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,24 +11,34 @@ from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, read_bytes, read_start, replacing
 
-VERSION = 1
+VERSION = 2
 _DIGEST_BYTES = 32
 _MAGIC = b"JDARKNET"
+
+
+class Packed(NamedTuple):
+    description: dict[str, Any]
+    floats: np.ndarray
+    levels: np.ndarray  # int8
+    signs: np.ndarray  # True for plus
 
 
 def is_packed(path: PathLike) -> bool:
     return Path(path).is_file() and read_start(path).startswith(_MAGIC)
 
 
-def write_packed(path: PathLike, description: Mapping[str, Any], floats: np.ndarray, signs: np.ndarray) -> None:
-    header = json.dumps({**description, "version": VERSION, "floats": floats.size, "bits": signs.size}).encode()
-    body = b"".join([_MAGIC, header, b"\n", floats.astype("<f4").tobytes(), np.packbits(signs).tobytes()])
+def write_packed(path: PathLike, packed: Packed) -> None:
+    description, floats, levels, signs = packed
+    sizes = {"floats": floats.size, "levels": levels.size, "bits": signs.size}
+    header = json.dumps({**description, "version": VERSION, **sizes}, separators=(",", ":")).encode()
+    arrays = floats.astype("<f4"), levels, np.packbits(signs)
+    body = b"".join([_MAGIC, header, b"\n", *(array.tobytes() for array in arrays)])
     with replacing(path) as partial:
         partial.write_bytes(body + hashlib.sha256(body).digest())
 
 
-def read_packed(path: PathLike) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    """Returns the description, the floats, and the signs (True for plus)."""
+def read_packed(path: PathLike) -> Packed:
+    """Format 1 is format 2 with no levels."""
     data = read_bytes(path, 4 * limits.WEIGHTS)
     body, digest = data[:-_DIGEST_BYTES], data[-_DIGEST_BYTES:]
     if hashlib.sha256(body).digest() != digest:
@@ -38,10 +47,11 @@ def read_packed(path: PathLike) -> tuple[dict[str, Any], np.ndarray, np.ndarray]
     try:
         description = json.loads(header)
         version = description["version"]
-        if version == VERSION:
+        if version in (1, VERSION):
             floats = np.frombuffer(arrays, "<f4", description["floats"])
-            signs = np.unpackbits(np.frombuffer(arrays, np.uint8, offset=floats.nbytes))[: description["bits"]]
-            return description, floats, signs.view(bool)
+            levels = np.frombuffer(arrays, np.int8, description.get("levels", 0), floats.nbytes)
+            signs = np.unpackbits(np.frombuffer(arrays, np.uint8, offset=floats.nbytes + levels.nbytes))
+            return Packed(description, floats, levels, signs[: description["bits"]].view(bool))
     except ValueError, KeyError, TypeError:
         raise DarknetError(f"{path}: this packed file has a malformed header") from None
-    raise DarknetError(f"{path}: packed format {version} needs a newer jdarknet; this one reads {VERSION}")
+    raise DarknetError(f"{path}: packed format {version} needs a newer jdarknet; this one reads up to {VERSION}")

@@ -26,6 +26,9 @@ class Host(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
 
 @functools.cache
 def this_host() -> Host | None:

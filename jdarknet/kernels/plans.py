@@ -11,12 +11,15 @@ from jdarknet.kernels.bridge import calls
 from jdarknet.kernels.graphs.formulas import Formula
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import Kernel, how_many
+from jdarknet.kernels.language.dots import Packing, Pairs
+from jdarknet.kernels.language.vectors import Floats
 from jdarknet.kernels.nests.bits import WORD, Signs, Xnor
 from jdarknet.kernels.nests.chain import Chain
 from jdarknet.kernels.nests.depthwise import Depthwise, Maxpool
 from jdarknet.kernels.nests.direct import Direct
 from jdarknet.kernels.nests.direct_gradient import DepthwiseGradient, DirectGradient
 from jdarknet.kernels.nests.geometry import Axis
+from jdarknet.kernels.nests.integers import IntegerDirect, IntegerPanels, IntegerWinograd, PackedLevels, Rounding
 from jdarknet.kernels.nests.links import Link
 from jdarknet.kernels.nests.maps import Piece, Source, Tail
 from jdarknet.kernels.nests.narrow import Narrow
@@ -24,7 +27,7 @@ from jdarknet.kernels.nests.pooling_gradient import Unpool
 from jdarknet.kernels.nests.sums import WeightGradient
 from jdarknet.kernels.nests.sweeps import Sweep
 from jdarknet.kernels.nests.tiling import Tiling
-from jdarknet.kernels.nests.transforms import tile_sides
+from jdarknet.kernels.nests.transforms import is_exact, tile_sides
 from jdarknet.kernels.nests.transposition import Transposition
 from jdarknet.kernels.nests.winograd import Winograd
 from jdarknet.kernels.nests.winograd_gradient import WinogradGradient
@@ -56,7 +59,7 @@ class Map(NamedTuple):
 class Layer(NamedTuple):
     """A sliding window and its tail, before any choice of how to compute them."""
 
-    kind: Literal["conv", "transposed conv", "sign conv", "maxpool"]
+    kind: Literal["conv", "transposed conv", "sign conv", "integer conv", "rounding", "maxpool"]
     rows: Axis
     columns: Axis
     weights: jax.Array | None = None  # HWIO
@@ -64,10 +67,13 @@ class Layer(NamedTuple):
     is_fixed: bool = False  # the weights are constants, which can be packed ahead
     tail: Tail = Tail()
     operands: Sequence[jax.Array] = ()  # of the tail
+    grid: Arrays = ()  # for an integer conv, the one array that says how its input is rounded
+    packing: Packing | None = None  # of that, once it is chosen
 
 
 def forward(host: Host, x: Map, layers: Sequence[Layer]) -> jax.Array:
     """Layers in a row, in as few kernels as pays."""
+    layers = [part for layer in layers for part in _with_rounding(host, x.source.batch, layer)]
     while layers:
         y, done = _by_winograd(host, x, layers) or _by_chain(host, x, layers)
         x, layers = Map.whole(y), layers[done:]
@@ -130,11 +136,34 @@ def _convolution(
     return Direct(host, rows, columns, channels, filters, tail, groups)
 
 
+def _with_rounding(host: Host, batch: int, layer: Layer) -> list[Layer]:
+    """An integer conv follows a layer that packs its input: in pairs for Winograd, or else as densely as it can."""
+    if layer.kind != "integer conv":
+        return [layer]
+    assert layer.weights is not None
+
+    def cycles(packing: Packing) -> float:
+        words = layer.groups * how_many(layer.weights.shape[2], packing.parts)
+        (link,) = _links(host, layer._replace(packing=packing), words)
+        kernel = _winograd(Source.whole((batch, link.rows.size, link.columns.size, words)), link, 1, layer.is_fixed)
+        return kernel.cycles if kernel else batch * link.cycles
+
+    packing = min(Packing.densest(host), Packing(host, 2), key=cycles)
+    rows, columns = (Axis(axis.size, axis.size) for axis in (layer.rows, layer.columns))
+    rounding = Layer("rounding", rows, columns, groups=layer.groups, grid=layer.grid, packing=packing)
+    return [rounding, layer._replace(packing=packing)]
+
+
 def _links(host: Host, layer: Layer, channels: int) -> list[Link]:
     rows, columns, groups, tail = layer.rows, layer.columns, layer.groups, layer.tail
+    if layer.packing and layer.kind == "rounding":
+        words = groups * how_many(channels // groups, layer.packing.parts)
+        return [Rounding(host, rows, columns, channels, words, tail, groups, layer.packing)]
     if layer.weights is None:
         return [Maxpool(host, rows, columns, channels, channels, tail)]
     depth, filters = layer.weights.shape[2:]
+    if layer.packing:
+        return [IntegerDirect(host, rows, columns, channels, filters, tail, groups, layer.packing)]
     if layer.kind == "conv":
         return [_convolution(host, rows, columns, channels, filters, groups, tail)]
     if layer.kind == "transposed conv":
@@ -147,21 +176,28 @@ def _links(host: Host, layer: Layer, channels: int) -> list[Link]:
 def _packed(host: Host, x: Map, layer: Layer, packer: Kernel | None) -> Arrays:
     """Its weights as a kernel takes them. Those that change are packed only when their turn comes."""
     if layer.weights is None:
-        return []
+        return layer.grid
     weights, after = layer.weights, [] if layer.is_fixed else [x.operands[0], *x.after]
     if layer.kind == "transposed conv":
         (weights,) = calls.run(Transposition(host, weights.shape, layer.groups), weights, after=after)
-    return calls.run(packer, weights, after=after) if packer else [weights]
+    if layer.packing:
+        (weights,) = calls.run(PackedLevels(host, weights.shape, layer.packing), weights, after=after)
+    grid = layer.grid if isinstance(packer, IntegerPanels) else ()
+    return calls.run(packer, weights, *grid, after=after) if packer else [weights]
 
 
 def _winograd(source: Source, link: Link, pool: int = 1, is_fixed: bool = True) -> Winograd | None:
     """The quickest of Winograd's kernels for a link, if it beats the link's own."""
-    if type(link) is not Direct or link.groups > 1 or min(link.channels, link.filters) < link.host.lanes:
+    is_paired = isinstance(link, IntegerDirect) and link.packing.parts == 2
+    if not (isinstance(link, Direct) and (is_paired or type(link) is Direct)):
         return None
-    tilings = [Tiling(source.batch, link.rows, link.columns, side) for side in tile_sides(link.rows, link.columns)]
-    kernels = [
-        Winograd(link.host, source, each, link.filters, link.tail, pool) for each in tilings if each.side % pool == 0
-    ]
+    if link.groups > 1 or min(link.channels, link.filters) < link.host.lanes:
+        return None
+    nest, kind = (IntegerWinograd, Pairs) if is_paired else (Winograd, Floats)
+    sides = [side for side in tile_sides(link.rows, link.columns) if side % pool == 0]
+    tilings = [Tiling(source.batch, link.rows, link.columns, side, kind) for side in sides]
+    tilings = [each for each in tilings if not is_paired or is_exact(each.transforms, 2 * link.terms)]
+    kernels = [nest(link.host, source, each, link.filters, link.tail, pool) for each in tilings]
     packing = 0 if is_fixed else _PACKING_CYCLES
     cycles: dict[Winograd | None, float] = {kernel: kernel.cycles + packing * kernel.weights for kernel in kernels}
     cycles[None] = source.batch * link.cycles + packing * link.weights
@@ -206,14 +242,18 @@ def _by_chain(host: Host, x: Map, layers: Sequence[Layer]) -> tuple[jax.Array, i
 
 def _joins(chain: Sequence[Link], link: Link, batch: int) -> bool:
     """Whether a link should join a chain, which best ends where the map is narrowest."""
-    last, source = chain[-1], Source.whole((batch, link.rows.size, link.columns.size, link.channels))
+    source = Source.whole((batch, link.rows.size, link.columns.size, link.channels))
     is_heavy = sum(each.weights for each in (*chain, link)) > link.host.cache // 2
     if is_heavy or isinstance(link, Signs) or _winograd(source, link):
         return False
+    chain = [each for each in chain if not isinstance(each, Rounding)]
+    if not chain or isinstance(link, Rounding):
+        return True
+    last = chain[-1]
     if link.overlaps:  # where two threads' bands meet, both compute the rows that it shares
         is_first_window = not any(each.overlaps for each in chain[1:])
-        return is_first_window and not isinstance(link, Maxpool) and last.filters >= last.channels
-    return last.filters >= last.channels or link.filters <= link.channels
+        return is_first_window and not isinstance(link, Maxpool) and last.filters >= last.inputs
+    return last.filters >= last.inputs or link.filters <= link.inputs
 
 
 def _in_long_rows[L: Link](source: Source, links: Sequence[L]) -> tuple[Source, list[L]]:

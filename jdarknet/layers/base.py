@@ -12,7 +12,7 @@ from jdarknet.layers.keys import Spec, key
 from jdarknet.ops.arrays import Floats, Key, Scalar
 
 Shape = tuple[int, ...]  # of one image: (H, W, C) or (N,)
-Role = Literal["weight", "bias", "statistic", "counter"]
+Role = Literal["weight", "bias", "statistic", "counter", "range"]
 Noise = Literal["normal", "uniform"]
 
 
@@ -22,14 +22,15 @@ class Slot:
 
     Args:
         shape: the array's.
-        role: weights and biases are parameters, and only weights decay. Statistics and counters are state, and
-            counters are not in the weights file.
+        role: weights and biases are parameters, and only weights decay. The others are state. Counters are not in
+            the weights file, and the ranges of int8 layers stand at its end, where Darknet does not read.
         mean: of the initial values.
         spread: 0 starts them all at the mean.
         noise: standard normal, or uniform between -1 and 1.
         file_axes: the weights file holds `array.transpose(file_axes)`.
         old_file_axes: likewise for the oldest files, where it differs.
         binary: a packed file keeps only its signs.
+        int8: a packed file keeps 8 bits of each number.
 
     Example:
         >>> jd.layers.Slot((3, 8), "weight", spread=0.1).size
@@ -44,6 +45,7 @@ class Slot:
     file_axes: tuple[int, ...] | None = None
     old_file_axes: tuple[int, ...] | None = None
     binary: bool = False
+    int8: bool = False
 
     def __post_init__(self) -> None:
         for word, words in (self.role, get_args(Role)), (self.noise, get_args(Noise)):
@@ -79,7 +81,7 @@ class Scope:
         seen: the images trained on, this batch included.
         progress: the iterations done, as a share of `max_batches`.
         train: whether this is training.
-        packed: whether xnor layers may work on bits.
+        packed: whether xnor layers may work on bits, and int8 ones on integers.
         key: derives the keys of `random_key`.
         truth: the batch's, as floats, if a loss is being computed.
         steps: the leading axis of an input is steps·batch.
@@ -116,7 +118,7 @@ class Scope:
 
     def __setitem__(self, name: str, value: Floats) -> None:
         if self.prefix + name not in self.state:
-            raise TypeError(f"{name!r} cannot be assigned to: only slots with the role statistic or counter can")
+            raise TypeError(f"{name!r} cannot be assigned to: only slots of the state, such as statistics, can")
         self.state[self.prefix + name] = value
 
     def child(self, name: str) -> Scope:
@@ -207,7 +209,7 @@ class Layer(Spec):
         return False
 
     def in_floats(self) -> Self:
-        """The same layer with nothing binary in it."""
+        """The same layer with nothing binary or int8 in it."""
         return self
 
     def guard(self, scope: Scope, x: Floats) -> Floats:

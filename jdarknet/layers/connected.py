@@ -5,14 +5,14 @@ import math
 from jdarknet import ops
 from jdarknet.layers.affine import statistics_slots
 from jdarknet.layers.base import Scope, Shape, Slot, activation_key
-from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import Dialect
+from jdarknet.layers.int8 import Quantizable
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array, Rows
 from jdarknet.ops.windows import Window
 
 
-class Connected(Binarizable):
+class Connected(Quantizable):
     """A matrix product with the input flattened in C, H, W order. `dropout` is fused into the activation.
 
     Attributes:
@@ -46,17 +46,16 @@ class Connected(Binarizable):
             noise="uniform",
             file_axes=(1, 0),
             old_file_axes=(0, 1),
-            binary=self.binary or self.xnor,
         )
         statistics = statistics_slots(self.output) if self.batch_normalize else {}
-        return {"biases": Slot((self.output,), "bias"), "weights": weights, **statistics}
+        return self.reduced({"biases": Slot((self.output,), "bias"), "weights": weights, **statistics})
 
     def __call__(self, scope: Scope, x: Rows) -> Rows:
         def product(x: Array, weights: Array) -> Array:
             return x @ weights.astype(x.dtype, copy=False)
 
         dropping = self.dropout and scope.train
-        y = x[:, None, None] if self.xnor else x  # as a 1×1 convolution
+        y = x[:, None, None] if self.xnor or self.int8 else x  # as a 1×1 convolution
         y = self.weighted(scope, y, product, "linear" if dropping else self.activation, Window((1, 1)))
         y = y.reshape(x.shape[0], self.output)
         return ops.activate_with_dropout(y, self.activation, scope.random_key(), self.dropout) if dropping else y

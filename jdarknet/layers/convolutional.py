@@ -12,8 +12,8 @@ from jdarknet import ops
 from jdarknet.layers.affine import Affine, statistics_slots
 from jdarknet.layers.antialiasing import Antialiased, slide
 from jdarknet.layers.base import Layer, Scope, Shape, SizeMismatch, Slot, activation_key, clip_key, window_key
-from jdarknet.layers.binary import Binarizable
 from jdarknet.layers.dialect import ALEXEYAB, PJREDDIE, Dialect
+from jdarknet.layers.int8 import Quantizable
 from jdarknet.layers.keys import key
 from jdarknet.ops.arrays import Array, Map
 from jdarknet.ops.windows import Window, patches
@@ -42,7 +42,7 @@ def _filter_slots(filters: int, batch_normalize: bool, weights: Slot) -> dict[st
     return {"biases": Slot((filters,), "bias"), **statistics, "weights": weights}
 
 
-class Convolutional(Binarizable, Antialiased, Kernel):
+class Convolutional(Quantizable, Antialiased, Kernel):
     """Convolution, batch norm, bias, activation. Dilation multiplies the padding.
 
     Attributes:
@@ -102,8 +102,8 @@ class Convolutional(Binarizable, Antialiased, Kernel):
         shape = self.size, self.size, inputs[0][2] // self.groups, self.filters
         axes = (2, 0, 1, 3) if self.flipped else (3, 2, 0, 1)
         spread = math.sqrt(2 / math.prod(shape[:3]))
-        weights = Slot(shape, "weight", spread=spread, file_axes=axes, binary=self.binary or self.xnor)
-        return _filter_slots(self.filters, self.batch_normalize, weights)
+        weights = Slot(shape, "weight", spread=spread, file_axes=axes)
+        return self.reduced(_filter_slots(self.filters, self.batch_normalize, weights))
 
     def __call__(self, scope: Scope, x: Map) -> Map:
         window = self.window

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -29,16 +30,22 @@ def average(net: Network, models: Iterable[tuple[Params, State]]) -> tuple[Param
     return assemble(net, lambda node, name, _: (totals[node.name, name] / len(seen)).astype(np.float32), seen[0])
 
 
-def _normalizing(net: Network, wanted: bool, kinds: tuple[type[Convolutional | Connected | Gru], ...]) -> Network:
-    def changed(layer: Layer) -> Layer:
-        return dataclasses.replace(layer, batch_normalize=wanted) if isinstance(layer, kinds) else layer
+def _normalizing(net: Network, wanted: bool, where: Callable[[Layer], bool]) -> Network:
+    def changed(layer: Any) -> Layer:
+        return dataclasses.replace(layer, batch_normalize=wanted) if where(layer) else layer
 
     return dataclasses.replace(net, layers=[changed(layer) for layer in net.layers])
 
 
-def without_batch_norm(net: Network, params: Params, state: State) -> Model:
+def _has_foldable_norm(layer: Layer) -> bool:
+    return isinstance(layer, Convolutional | Connected | Gru)
+
+
+def without_batch_norm(
+    net: Network, params: Params, state: State, where: Callable[[Layer], bool] = _has_foldable_norm
+) -> Model:
     """Computes the same."""
-    edited = _normalizing(net, False, (Convolutional, Connected, Gru))
+    edited = _normalizing(net, False, where)
 
     def value(node: Node, name: str, slot: Slot) -> AnyArray:
         arrays = params.get(node.name, {}) | state.get(node.name, {})
@@ -47,14 +54,14 @@ def without_batch_norm(net: Network, params: Params, state: State) -> Model:
             return arrays[name]
         own = {key.removeprefix(sublayer): array for key, array in arrays.items() if key.startswith(sublayer)}
         scale, shift = folded(own, own["biases"])
-        return shift if short_name == "biases" else own["weights"] * scale
+        return {"biases": shift, "weights": own["weights"] * scale}.get(short_name, arrays[name])
 
     return edited, *assemble(edited, value, images_seen(state))
 
 
 def with_batch_norm(net: Network, params: Params, state: State) -> Model:
     """As in Darknet, the new statistics are zero, and mean nothing until training has filled them."""
-    edited = _normalizing(net, True, (Convolutional, Connected))
+    edited = _normalizing(net, True, lambda layer: isinstance(layer, Convolutional | Connected))
 
     def value(node: Node, name: str, slot: Slot) -> AnyArray:
         arrays = params.get(node.name, {}) | state.get(node.name, {})

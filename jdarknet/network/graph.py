@@ -126,6 +126,11 @@ class Network:
         return sum(stored_size(node.slots) for node in self.nodes)
 
     @property
+    def range_floats(self) -> int:
+        """How many of those, at its end, are the ranges of int8 layers."""
+        return sum(slot.size for node in self.nodes for slot in node.slots.values() if slot.role == "range")
+
+    @property
     def flops(self) -> int:
         """The arithmetic for one image, as Darknet counts it."""
         return sum(node.layer.flops(self.rules, *node.inputs) for node in self.nodes)
@@ -141,7 +146,15 @@ class Network:
         return not self.rules.frozen_layers_run and any(later.stopbackward == 1 for later in self.layers[index + 1 :])
 
     def training_faults(self) -> list[str]:
-        return [str(fault) for spec in (self.settings, *self.layers) for fault in spec.training_faults()]
+        faults = [fault for spec in (self.settings, *self.layers) for fault in spec.training_faults()]
+        for index, node in enumerate(self.nodes):
+            if "input_range" in node.slots and self.is_idle(index):
+                faults.append(node.layer.fault("int8=1 cannot find its range in a layer that is frozen", "int8"))
+        return list(map(str, faults))
+
+    def in_floats(self) -> Network:
+        """The same network with no binary or int8 layer."""
+        return dataclasses.replace(self, layers=[layer.in_floats() for layer in self.layers])
 
     def with_settings(self, **changes: Any) -> Network:
         """The same network, with other keys in [net]."""

@@ -14,6 +14,7 @@ from jdarknet.formats.weights import open_weights
 from jdarknet.layers.dialect import dialect_of
 from jdarknet.network.cfg import Overrides, read_specs
 from jdarknet.network.graph import Network, choose_dialect
+from jdarknet.network.packing import as_packed
 from jdarknet.network.variables import Params, State
 from jdarknet.network.weights import is_complete, read_weights
 from jdarknet.ops.target import require_own_process
@@ -36,7 +37,8 @@ def load_cfg(
             [yolo], and "12.filters" one of layer 12.
         dialect: "pjreddie" or "alexeyab". By default it is the fork whose keys alone the cfg uses, else that of the
             weights, else AlexeyAB's.
-        weights: a file whose header tells its fork, if it is complete. Its arrays are not loaded.
+        weights: a file whose header tells its fork, if it is complete. A packed one also tells which layers are
+            int8. Its arrays are not loaded.
         weights_cfg: the cfg that `weights` was written for, if it is another.
 
     Returns:
@@ -47,10 +49,11 @@ def load_cfg(
         (128, 160, 3)
     """
     settings, layers = read_specs(path, overrides)
-    specs, network = [settings, *layers], functools.partial(Network, settings, layers, class_names=_names_beside(path))
     if weights is not None and is_packed(weights):
-        description, _, _ = read_packed(weights)
-        return network(dialect or description["dialect"])
+        description = read_packed(weights).description
+        layers = as_packed(layers, description)
+        return Network(settings, layers, dialect or description["dialect"], class_names=_names_beside(path))
+    specs, network = [settings, *layers], functools.partial(Network, settings, layers, class_names=_names_beside(path))
     if weights is not None and weights_cfg is not None:
         source = load_cfg(weights_cfg, dialect=dialect, weights=weights)
         return network(choose_dialect(specs, dialect, source.rules))

@@ -119,7 +119,7 @@ def predictor(net: Network, params: Params, state: State, packed: bool = True) -
         net: the network.
         params: from `load` or a run. They are copied.
         state: likewise.
-        packed: whether xnor layers work on bits, on a CPU.
+        packed: whether xnor layers work on bits, and int8 layers on integers, on a CPU.
 
     Returns:
         `predict(x)`, which gives the outputs of `apply`. It compiles once for each shape of input.

@@ -27,6 +27,11 @@ def assemble(net: Network, value: Callable[[Node, str, Slot], AnyArray], seen: i
     return params, state
 
 
+def stored_slots(net: Network) -> list[tuple[Node, str, Slot]]:
+    """Those that files hold, each with its layer and its name."""
+    return [(node, name, slot) for node in net.nodes for name, slot in node.slots.items() if slot.role != "counter"]
+
+
 def lookup(params: Params, state: State, node: Node, name: str) -> Floats:
     return (params if node.slots[name].trained else state)[node.name][name]
 

@@ -53,7 +53,7 @@ def walk(
     layers: Sequence[int] | None = None,
     packed: bool = False,
 ) -> Pass:
-    """Runs the layers in order. With `packed`, xnor layers work on bits."""
+    """Runs the layers in order. With `packed`, xnor layers work on bits, and int8 ones on integers."""
     x, nodes = _checked_input(net, x)
     leading = x.shape[: 1 + net.is_recurrent]
     check_shapes(net, params, state)

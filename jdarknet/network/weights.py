@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -20,7 +19,7 @@ from jdarknet.network.damage import warn_of_damage, warn_of_zero_tail
 from jdarknet.network.graph import Network, Node
 from jdarknet.network.heads import with_quiet_heads
 from jdarknet.network.packing import unpack
-from jdarknet.network.variables import Params, State, assemble, check_shapes, images_seen, init, lookup
+from jdarknet.network.variables import Params, State, assemble, check_shapes, images_seen, init, lookup, stored_slots
 from jdarknet.ops.arrays import AnyArray, Key
 
 _STATISTICS = ("scales", "rolling_mean", "rolling_variance", "rolling_batches")
@@ -33,12 +32,16 @@ def _file_axes(slot: Slot, version: Version) -> tuple[int, ...]:
 class _Reader:
     """Takes arrays from a file in order, as views."""
 
-    def __init__(self, file: WeightsFile, count: int) -> None:
-        self.floats, self.version = file.read(count), file.version
+    def __init__(self, file: WeightsFile, count: int, range_floats: int) -> None:
+        self.floats, self._ranges = np.split(file.read(count), [count - range_floats])
+        self.version = file.version
 
     def take(self, slot: Slot) -> np.ndarray:
         if slot.role == "counter":
             return np.array(ROLLING_BATCHES, np.float32)  # loaded statistics are warm
+        if slot.role == "range":
+            stored, self._ranges = np.split(self._ranges, [slot.size])
+            return stored
         axes = _file_axes(slot, self.version)
         stored, self.floats = self.floats[: slot.size], self.floats[slot.size :]
         return stored.reshape([slot.shape[axis] for axis in axes]).transpose(np.argsort(axes).tolist())
@@ -64,7 +67,8 @@ def _misfit(net: Network, file: WeightsFile) -> DarknetError:
 
 
 def is_complete(net: Network, file: WeightsFile) -> bool:
-    return file.size == _expected_size(net, _with_its_header(net, file))
+    """Whether it has all of Darknet's arrays, with or without the ranges."""
+    return _expected_size(net, _with_its_header(net, file)) - file.size in (0, 4 * net.range_floats)
 
 
 def read_weights(net: Network, path: PathLike) -> tuple[Params, State]:
@@ -76,7 +80,11 @@ def read_weights(net: Network, path: PathLike) -> tuple[Params, State]:
     file = _with_its_header(net, open_weights(path))
     if not is_complete(net, file):
         raise _misfit(net, file)
-    reader = _Reader(file, net.floats)
+    if file.floats < net.floats:
+        raise DarknetError(
+            f"{path}: has no ranges for the cfg's int8=1 layers. Train from it, or `quantize` it without that key"
+        )
+    reader = _Reader(file, net.floats, net.range_floats)
     floats = reader.floats  # all of them: the reader keeps only those not yet taken
     params, state = assemble(net, lambda node, name, slot: reader.take(slot), file.seen)
     if not warn_of_damage(path, net.nodes, params, state):
@@ -101,13 +109,12 @@ def save_weights(net: Network, params: Params, state: State, path: PathLike) -> 
     if seen >> 32 and version.header.size < net.rules.version.header.size:
         version = net.rules.version
 
-    def arrays() -> Iterator[np.ndarray]:
-        for node in net.nodes:
-            for name, slot in node.slots.items():
-                if slot.role != "counter":
-                    yield np.asarray(lookup(params, state, node, name)).transpose(_file_axes(slot, version))
-
-    write_weights(path, version, seen, arrays())
+    stored = sorted(stored_slots(net), key=lambda each: each[2].role == "range")
+    arrays = (
+        np.asarray(lookup(params, state, node, name)).transpose(_file_axes(slot, version))
+        for node, name, slot in stored
+    )
+    write_weights(path, version, seen, arrays)
 
 
 class Backbone(NamedTuple):
@@ -160,7 +167,7 @@ def load_backbone(net: Network, weights: PathLike, key: Key, source: Network | N
 def _as_written(net: Network, file: WeightsFile) -> Network:
     """The header of a backbone does not choose the dialect, but it does say in which order its arrays stand."""
     theirs = dialect_of(file.version)
-    if theirs == net.rules or file.size == _expected_size(net, file):
+    if theirs == net.rules or is_complete(net, file):
         return net
     with contextlib.suppress(DarknetError):  # then that fork cannot have written it
         return dataclasses.replace(net, dialect=theirs.name)
@@ -168,21 +175,22 @@ def _as_written(net: Network, file: WeightsFile) -> Network:
 
 
 def _shapes(node: Node) -> dict[str, tuple[int, ...]]:
-    return {name: slot.shape for name, slot in node.slots.items()}
+    return {name: slot.shape for name, slot in node.slots.items() if slot.role != "range"}
 
 
 def _leading_layers(net: Network, file: WeightsFile) -> dict[str, dict[str, np.ndarray]]:
     """The arrays of the layers that the file reaches. As in Darknet, what is not loaded takes no bytes."""
-    reached, count, skipped = {}, 0, False
+    reached, count, skipped, has_ranges = {}, 0, False, file.floats == net.floats
     for node in net.nodes:
+        held = {name: slot for name, slot in node.slots.items() if slot.role != "range" or has_ranges}
         skip = _STATISTICS if node.layer.dontloadscales else ()
-        slots = {} if node.layer.dontload else {name: slot for name, slot in node.slots.items() if name not in skip}
-        skipped |= slots != node.slots
+        slots = {} if node.layer.dontload else {name: slot for name, slot in held.items() if name not in skip}
+        skipped |= slots != held
         if count + stored_size(slots) > file.floats:
             break
         if slots:
             reached[node.name], count = slots, count + stored_size(slots)
     if not reached or (file.size - file.start) % 4 or (count < file.floats and not skipped):
         raise DarknetError(f"{_misfit(net, file)}. To keep the layers that fit, give its network as `source`")
-    reader = _Reader(file, count)
+    reader = _Reader(file, count, net.range_floats * has_ranges)
     return {layer: {name: reader.take(slot) for name, slot in slots.items()} for layer, slots in reached.items()}

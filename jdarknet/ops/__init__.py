@@ -6,6 +6,7 @@ from jdarknet.ops.boxes import box_iou, iou_delta
 from jdarknet.ops.convolution import conv
 from jdarknet.ops.costs import SECRET_NUM, cost, register_cost, with_delta
 from jdarknet.ops.derivatives import straight_through
+from jdarknet.ops.int8 import quantize, quantize_weights
 from jdarknet.ops.noise import dropblock, dropout
 from jdarknet.ops.normalization import batch_norm
 from jdarknet.ops.pooling import avgpool, maxpool
@@ -33,6 +34,8 @@ __all__ = [
     "lowering_for",
     "maxpool",
     "nms",
+    "quantize",
+    "quantize_weights",
     "register_activation",
     "register_cost",
     "register_estimator",

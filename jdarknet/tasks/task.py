@@ -115,6 +115,13 @@ def task_of(net: Network) -> Task:
     return TEXT if net.is_recurrent else CLASSIFIER
 
 
+def readout_of(net: Network) -> Readout:
+    readout = task_of(net).readout
+    if readout is None or net.is_recurrent or len(net.settings.input_shape) != 3:
+        raise DarknetError("only classifiers and detectors of single images can be exported or quantized")
+    return readout
+
+
 def scoring_at(task: Task, iou_thresh: float) -> Task:
     """A detector's task, with another overlap for a hit. The others have none."""
     if not 0 <= iou_thresh <= 1:

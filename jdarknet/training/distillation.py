@@ -15,9 +15,8 @@ from jdarknet.ops.arrays import Examples, Key, Scalar
 
 
 def float_twin(net: Network) -> Network:
-    """The same network with no binary layer, to be trained on the labels alone."""
-    twin = dataclasses.replace(net, layers=[layer.in_floats() for layer in net.layers])
-    return twin.with_settings(distill=0.0, distill_temperature=type(net.settings).distill_temperature)
+    """The same network with no binary or int8 layer, to be trained on the labels alone."""
+    return net.in_floats().with_settings(distill=0.0, distill_temperature=type(net.settings).distill_temperature)
 
 
 def _softmax_of(net: Network) -> tuple[Softmax, int]:

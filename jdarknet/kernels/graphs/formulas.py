@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.lax import RoundingMethod
 
 from jdarknet.kernels.graphs.jaxprs import Equation, Graph, Node
 from jdarknet.kernels.language.elementary import RULES, at_least, at_most
@@ -35,6 +36,8 @@ def is_translatable(equation: Equation) -> bool:
         return True
     if name == "convert_element_type":
         return result.dtype == np.float32
+    if name == "round" and equation.params["rounding_method"] != RoundingMethod.TO_NEAREST_EVEN:
+        return False
     if name == "integer_pow" and not 1 <= abs(equation.params["y"]) <= 8:
         return False
     return operands[0].dtype == np.float32

@@ -11,7 +11,7 @@ import numpy as np
 from jdarknet.kernels.language.scalars import select
 from jdarknet.kernels.language.vectors import Floats, Mask
 
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 # (eʳ - 1)/r for |r| up to ln(2)/2, through Chebyshev's nodes. It puts eˣ within two units in the last place.
 _NODES = np.polynomial.chebyshev.chebpts1(32) * math.log(2) / 2
 _SERIES = np.polyfit(_NODES, np.expm1(_NODES) / _NODES, 4).round(9).tolist()
@@ -43,8 +43,8 @@ def _polynomial(x: Floats, coefficients: Sequence[float]) -> Floats:
 def _exponential(x: Floats) -> tuple[Floats, Floats, Floats]:
     """eˣ as 2ᵏ(1 + r·p). Below -88, 2ᵏ comes out as 0, and above 88.4 as infinity."""
     x = at_most(at_least(x, -88), 89)
-    shifted = x.fma(1 / math.log(2), _ROUNDER + 127)
-    rest = (shifted - (_ROUNDER + 127)).fma(-math.log(2), x)
+    shifted = x.fma(1 / math.log(2), ROUNDER + 127)
+    rest = (shifted - (ROUNDER + 127)).fma(-math.log(2), x)
     return (shifted.as_words() << 23).as_floats(), rest, _polynomial(rest, _SERIES)
 
 
@@ -114,6 +114,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "one_minus_square": lambda x: (x + 1) * (x.lift(1) - x),
     "abs": lambda x: x.intrinsic("fabs"),
     "floor": lambda x: x.intrinsic("floor"),
+    "round": lambda x: x.intrinsic("roundeven"),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": lambda x: x.lift(1) / x.intrinsic("sqrt"),
     "select_n": lambda which, *cases: select(which, cases[-1], cases[0]),

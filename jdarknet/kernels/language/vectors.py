@@ -63,6 +63,10 @@ class _Vector(Value):
         order = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         return self.of(self.type_of(len(lanes)), f"shufflevector {self}, {self if other is None else other}, {order}")
 
+    def viewed_as[V: _Vector](self, kind: type[V]) -> V:
+        """The same bits."""
+        return kind.of(kind.type_of(self.lanes), f"bitcast {self} to {kind.type_of(self.lanes)}")
+
     def lift(self, other: Self | float) -> Self:
         return other if isinstance(other, _Vector) else self.full(self.lanes, other)
 
@@ -127,6 +131,9 @@ class Words(_Bits):
     def __rshift__(self, bits: int) -> Self:
         return self._with("ashr", bits)
 
+    def fma(self, factor: Self | int, addend: Self) -> Self:
+        return self * factor + addend
+
     def equals(self, other: Self | int) -> Mask:
         return Mask.of(Mask.type_of(self.lanes), f"icmp eq {self}, {self.lift(other).name}")
 
@@ -143,7 +150,7 @@ class Words(_Bits):
 
     def as_floats(self) -> Floats:
         """The same bits."""
-        return Floats.of(Floats.type_of(self.lanes), f"bitcast {self} to {Floats.type_of(self.lanes)}")
+        return self.viewed_as(Floats)
 
 
 class Floats(_Vector):
@@ -195,7 +202,10 @@ class Floats(_Vector):
 
     def as_words(self) -> Words:
         """The same bits."""
-        return Words.of(Words.type_of(self.lanes), f"bitcast {self} to {Words.type_of(self.lanes)}")
+        return self.viewed_as(Words)
+
+
+type Kind = type[Floats | Words]  # what the 32 bits of a lane stand for
 
 
 def transposed(rows: Sequence[Floats]) -> Sequence[Floats]:
@@ -214,8 +224,10 @@ def interleaved(planes: Sequence[Floats]) -> Floats:
     return a.shuffled(range(2 * lanes), b).shuffled(order, c.shuffled(range(2 * lanes), d))
 
 
-def fill(destination: Pointer, words: Index, value: float, lanes: int) -> None:
+def fill(destination: Pointer, words: Index, value: Floats | float, lanes: int) -> None:
+    """A vector must hold the same in each lane."""
+    whole = Floats.full(lanes, 0).lift(value)
     for vector in loop(words // lanes):
-        Floats.full(lanes, value).store(destination + vector * lanes)
+        whole.store(destination + vector * lanes)
     for word in loop(words // lanes * lanes, words):
-        Floats.full(1, value).store(destination + word)
+        whole.store(destination + word, 1)

@@ -12,7 +12,7 @@ from jdarknet.kernels.language.vectors import Floats, Words
 from jdarknet.kernels.nests.direct import Direct
 from jdarknet.kernels.nests.links import Link, Range
 from jdarknet.kernels.nests.maps import Band, Sink
-from jdarknet.kernels.nests.tiles import Prefetcher, Strided, Sums, accumulate
+from jdarknet.kernels.nests.tiles import Prefetcher, Strided, Sums, Tile, accumulate
 
 WORD = 32
 
@@ -53,8 +53,6 @@ class Xnor(Direct):
     gives for such an input, to be taken off again.
     """
 
-    kind = Words
-
     bits: int  # the channels that a filter reads
 
     @property
@@ -71,6 +69,9 @@ class Xnor(Direct):
 
     def packer(self) -> Kernel:
         return PackedSigns(self.host, self)
+
+    def first_sums(self, tile: Tile, weights: Pointer) -> Sums:
+        return tile.sums(Words)
 
     def multiply(self, sums: Sums, a: Strided, b: Strided, terms: int, prefetcher: Prefetcher | None) -> None:
         for term in loop(terms):  # unrolled, the sums would be reordered and spill

@@ -79,9 +79,9 @@ class Chain(Kernel):
             parts = share(task.index % self.parts, self.parts, link.parts) if not steps else (0, link.parts)
             new = rows.new, rows.end
             if index == 0:
-                result, prepare = read_band(task, self.source, remaining, image, new, rows.most, link)
+                result, prepare = read_band(task, self.source, remaining, image, new, rows.most, link, weights)
             else:
-                result, prepare, rows = _passed_band(task, rows, link, follows)
+                result, prepare, rows = _passed_band(task, rows, link, weights, follows)
             steps += [functools.partial(link.compute, result, new, parts, weights, sink), prepare]
         with when(task.begins_group(self.parts)):
             for step in reversed(steps[1:]):
@@ -99,7 +99,9 @@ class _Rows(NamedTuple):
     above: Range  # what the task for the band above needs
 
 
-def _passed_band(task: Task, rows: _Rows, link: Link, follows: Bool) -> tuple[Band, Callable[[], None], _Rows]:
+def _passed_band(
+    task: Task, rows: _Rows, link: Link, weights: Pointer, follows: Bool
+) -> tuple[Band, Callable[[], None], _Rows]:
     """The memory between a link and the one before it, what to do before that one fills it, and the rows for that.
 
     A thread that `follows` on from the band above moves the rows that both read, rather than computing them again.
@@ -113,4 +115,4 @@ def _passed_band(task: Task, rows: _Rows, link: Link, follows: Bool) -> tuple[Ba
     if link.overlaps:
         left = padded_columns(link.columns)[0]
         move(band.at(needed, left), band.at(needed + (first - above[0]), left), (new - needed) * band.row_pitch)
-    return band, lambda: band.pad(new, end, link.rows, link.columns, link.padding, link.host.lanes), earlier
+    return band, lambda: band.pad(new, end, link.rows, link.columns, link.blank(weights), link.host.lanes), earlier

@@ -3,14 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import ClassVar
 
 import jax
 
 from jdarknet.kernels.host import LINE
 from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many
 from jdarknet.kernels.language.scalars import Index, Pointer, loop
-from jdarknet.kernels.language.vectors import Floats, Words
 from jdarknet.kernels.nests.geometry import Phase, starts
 from jdarknet.kernels.nests.links import Link, Range
 from jdarknet.kernels.nests.maps import Band, Sink
@@ -20,8 +18,6 @@ from jdarknet.kernels.nests.tiles import Prefetcher, Strided, Sums, Tile, accumu
 @dataclasses.dataclass(frozen=True)
 class Direct(Link):
     """Its weights come from `packer`, as [panels, rows of taps, columns of taps, channels, filters in a panel]."""
-
-    kind: ClassVar[type[Floats | Words]] = Floats
 
     groups: int
 
@@ -39,6 +35,10 @@ class Direct(Link):
     def depth(self) -> int:
         """The channels that a filter reads."""
         return self.channels // self.groups
+
+    @property
+    def terms(self) -> int:
+        return self.rows.taps * self.columns.taps * self.depth
 
     @property
     def is_contiguous(self) -> bool:
@@ -65,7 +65,7 @@ class Direct(Link):
 
     @property
     def cycles(self) -> float:
-        terms = self.rows.taps * self.columns.taps * self.depth / (self.rows.spread * self.columns.spread)
+        terms = self.terms / (self.rows.spread * self.columns.spread)
         row = self.groups * self.tile.cycles(self.columns.outputs, self.filters // self.groups)
         return self.rows.outputs * row * (terms + 4)
 
@@ -89,7 +89,7 @@ class Direct(Link):
                 for phase in self.columns.phases():
                     tile = self.tile._replace(rows=min(self.tile.rows, len(phase.outputs)))
                     for start in starts(len(phase.outputs), tile.rows):
-                        sums = tile.sums(self.kind)
+                        sums = self.first_sums(tile, own)
                         for tap, line in self.rows.reads(row):
                             a = band.at(line, start * self.columns.stride + phase.inputs.start) + channel
                             self.add_row(sums, phase, a, band.pitch, own + tap * self.row_words, prefetcher)
@@ -100,6 +100,9 @@ class Direct(Link):
         tiles = rows * how_many(self.columns.outputs, self.tile.rows)
         terms = self.panel_words // (self.tile.pitch * self.rows.spread * self.columns.spread)
         return Prefetcher(start, words, tiles * max(terms, 1))
+
+    def first_sums(self, tile: Tile, weights: Pointer) -> Sums:
+        return tile.sums()
 
     def multiply(self, sums: Sums, a: Strided, b: Strided, terms: int, prefetcher: Prefetcher | None) -> None:
         accumulate(sums, a, b, terms, prefetcher)
@@ -132,6 +135,8 @@ class Panels(Kernel):
         return [Stage(self.link.parts, self._body)]
 
     def _body(self, task: Task, weights: Pointer, packed: Pointer) -> None:
-        link, (_, filter) = self.link, self.link.locate(task.index)
-        terms = link.panel_words // link.tile.pitch
-        link.tile.compact(weights + filter, link.filters, terms, packed + task.index * link.panel_words)
+        self.copy_panel(task.index, weights, packed + task.index * self.link.panel_words)
+
+    def copy_panel(self, panel: Index, weights: Pointer, to: Pointer) -> None:
+        link, (_, filter) = self.link, self.link.locate(panel)
+        link.tile.compact(weights + filter, link.filters, link.terms, to)

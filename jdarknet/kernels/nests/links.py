@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import Kernel, Task, how_many
-from jdarknet.kernels.language.scalars import Index, Pointer, loop
+from jdarknet.kernels.language.scalars import NULL, Index, Pointer, loop
+from jdarknet.kernels.language.vectors import Floats
 from jdarknet.kernels.nests.geometry import Axis
 from jdarknet.kernels.nests.maps import Band, Sink, Source, Tail, Upcoming, on_map
 
@@ -25,6 +26,11 @@ class Link:
     channels: int
     filters: int
     tail: Tail
+
+    @property
+    def inputs(self) -> int:
+        """The values at a position. There are more than `channels` if those are words of packed ones."""
+        return self.channels
 
     @property
     def pitch(self) -> int:
@@ -55,6 +61,10 @@ class Link:
         """What turns HWIO weights into those that it takes; None if they are the same."""
         return None
 
+    def blank(self, weights: Pointer) -> Floats:
+        """A vector of what it reads off the map."""
+        return Floats.full(self.host.lanes, self.padding)
+
     def compute(self, band: Band, rows: Range, parts: Range, weights: Pointer, sink: Sink) -> None:
         raise NotImplementedError
 
@@ -72,7 +82,14 @@ def needs_copy(source: Source, link: Link) -> bool:
 
 
 def read_band(
-    task: Task, source: Source, arrays: Sequence[Pointer], image: Index, rows: Range, most_rows: int, link: Link
+    task: Task,
+    source: Source,
+    arrays: Sequence[Pointer],
+    image: Index,
+    rows: Range,
+    most_rows: int,
+    link: Link,
+    weights: Pointer = NULL,
 ) -> tuple[Band, Callable[[], None]]:
     """What some of a link's rows read of a map, and the function that puts it there."""
     first, piece = link.rows.inputs(*rows)[1], source.pieces[0]
@@ -84,7 +101,7 @@ def read_band(
     band, held = band_of(task, rows, most_rows, link)
 
     def load() -> None:
-        band.pad(*held, link.rows, link.columns, link.padding, link.host.lanes)
+        band.pad(*held, link.rows, link.columns, link.blank(weights), link.host.lanes)
         for row in loop(*on_map(*held, link.rows)):
             source.copy_to(band, arrays, image, row, link.host.lanes)
 

@@ -152,7 +152,7 @@ class Band(NamedTuple):
     def at(self, row: Index, column: Index = 0) -> Pointer:
         return self.origin + (row * self.row_pitch + column * self.pitch)
 
-    def pad(self, first: Index, end: Index, rows: Axis, columns: Axis, value: float, lanes: int) -> None:
+    def pad(self, first: Index, end: Index, rows: Axis, columns: Axis, value: Floats, lanes: int) -> None:
         """Fills all that is off the map, in a range of rows."""
         left, right = padded_columns(columns)
         for row in loop(first, end):

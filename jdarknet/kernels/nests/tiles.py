@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import how_many
 from jdarknet.kernels.language.scalars import Index, Pointer, Variable, loop
-from jdarknet.kernels.language.vectors import Floats, Words
+from jdarknet.kernels.language.vectors import Floats, Kind
 from jdarknet.kernels.nests.geometry import start_of
 
 _MOST_ROWS = 14
@@ -61,12 +61,12 @@ class Tile(NamedTuple):
         each = max(products, loads, _IN_FLIGHT) / 2 + loads / 16 + 0.3
         return how_many(rows, self.rows) * how_many(columns, self.width) * each
 
-    def sums(self, kind: type[Floats | Words] = Floats) -> Sums:
+    def sums(self, kind: Kind = Floats) -> Sums:
         return [[Variable(kind.full(self.lanes, 0)) for _ in self.counts] for _ in range(self.rows)]
 
-    def load(self, start: Pointer, pitch: int) -> Sums:
+    def load(self, start: Pointer, pitch: int, kind: Kind = Floats) -> Sums:
         places = [[start + (row * pitch + column) for column in self.counts] for row in range(self.rows)]
-        return [[Variable(Floats.load(place, self.lanes)) for place in line] for line in places]
+        return [[Variable(kind.load(place, self.lanes)) for place in line] for line in places]
 
     def store(self, sums: Sums, to: Pointer, pitch: int) -> None:
         """Writes whole vectors."""

@@ -8,7 +8,7 @@ import numpy as np
 from jdarknet.kernels.host import LINE
 from jdarknet.kernels.kernel import Task, how_many, rounded_up
 from jdarknet.kernels.language.scalars import Bool, Index, Pointer, integer, loop, select, when
-from jdarknet.kernels.language.vectors import Floats, Words, fill
+from jdarknet.kernels.language.vectors import Floats, Kind, Words, fill
 from jdarknet.kernels.nests.geometry import Axis, starts
 from jdarknet.kernels.nests.maps import Piece, Source, Stored
 from jdarknet.kernels.nests.transforms import Transforms, transform, transforms
@@ -23,6 +23,7 @@ class Tiling(NamedTuple):
     rows: Axis
     columns: Axis
     side: int
+    kind: Kind = Floats  # of the inputs and the weights
 
     @property
     def tiles(self) -> int:
@@ -30,7 +31,7 @@ class Tiling(NamedTuple):
 
     @property
     def transforms(self) -> Transforms:
-        return transforms(self.rows, self.side)
+        return transforms(self.rows, self.side, self.kind is not Floats)
 
     @property
     def points(self) -> int:
@@ -46,7 +47,7 @@ class Tiling(NamedTuple):
 
     def of_inputs(self, source: Source, stored: Stored) -> Squares:
         advance = self.side * self.rows.stride // self.rows.spread
-        return Squares(source, stored, self.inputs, self.transforms.inputs, advance)
+        return Squares(source, stored, self.inputs, self.transforms.inputs, advance, self.kind)
 
     def of_outputs(self, piece: Piece, array: Pointer) -> Squares:
         source = Source.whole((self.batch, self.rows.outputs, self.columns.outputs, piece.pitch))
@@ -61,6 +62,7 @@ class Squares(NamedTuple):
     corner: Callable[[Index], Corner]
     matrix: np.ndarray  # that takes a square to the points
     advance: int  # from one square to the next
+    kind: Kind = Floats
 
     def transform(self, tile: Index, blank: Pointer, to: Pointer, pitch: int, lanes: int) -> None:
         """What lies off the map is read from `blank`."""
@@ -78,7 +80,7 @@ class Squares(NamedTuple):
             values: Iterator[list[Floats]] = (list(map(read, line)) for line in places)
             if piece.is_computed:  # its formula has made something of the zeros
                 values = (_blanked(line, has_row, has_columns) for line, has_row in zip(values, has_rows))
-            transform(self.matrix, values, to + channel, pitch)
+            transform(self.matrix, values, to + channel, pitch, self.kind)
 
     def prefetch(self, tile: Index) -> None:
         """Asks for the part of a square that those above it and to its left do not cover."""

@@ -3,18 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import jax
 
 from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many, rounded_up
 from jdarknet.kernels.language.elementary import maximum
 from jdarknet.kernels.language.scalars import Index, Pointer, loop, minimum, on_stack, when
-from jdarknet.kernels.language.vectors import Floats, fill
-from jdarknet.kernels.nests.geometry import Axis, share, start_of, starts
+from jdarknet.kernels.language.vectors import Floats, Kind, fill
+from jdarknet.kernels.nests.geometry import share, start_of, starts
 from jdarknet.kernels.nests.maps import Piece, Sink, Source, Tail
 from jdarknet.kernels.nests.tiles import Prefetcher, Strided, Tile, accumulate, best_tile
 from jdarknet.kernels.nests.tiling import Points, Tiling, zeros
-from jdarknet.kernels.nests.transforms import square, transform, transforms
+from jdarknet.kernels.nests.transforms import square, transform
 
 _WORDS_A_CYCLE = 1.3  # of weights, that one core streams from memory
 _LAST_CACHE = 4 << 20  # words of weights that can be read again without going to memory
@@ -23,6 +24,8 @@ _LAST_CACHE = 4 << 20  # words of weights that can be read again without going t
 @dataclasses.dataclass(frozen=True)
 class Winograd(Kernel):
     """Takes the source's pieces, weights from `packer`, and the tail's operands."""
+
+    sums_kind: ClassVar[Kind] = Floats
 
     source: Source
     tiling: Tiling
@@ -75,10 +78,18 @@ class Winograd(Kernel):
 
     def packer(self) -> Kernel:
         window, panel = self.tiling.rows._replace(size=0, outputs=0), self.tile._replace(rows=1)
-        return TransformedWeights(self.host, window, self.tiling.side, self.source.channels, self.filters, panel)
+        tiling = self.tiling._replace(batch=0, rows=window, columns=window)  # for any size of map
+        return TransformedWeights(self.host, tiling, self.source.channels, self.filters, panel)
+
+    def add_product(self, a: Any, b: Any, total: Any) -> Any:
+        return a.fma(b, total)
+
+    def output(self, place: Pointer) -> Floats:
+        """Reads a vector that the last transform has stored."""
+        return Floats.load(place, self.host.lanes)
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
-        batch, rows, columns, _ = self.tiling
+        batch, rows, columns, *_ = self.tiling
         return [floats(batch, rows.outputs // self.pool, columns.outputs // self.pool, self.filters)]
 
     def stages(self) -> Sequence[Stage]:
@@ -125,20 +136,20 @@ class Winograd(Kernel):
             terms = how_many(self.groups, self.blocks) * channels
             prefetcher = Prefetcher(weights + self.point_words, self.point_words, terms)
         for group in loop(groups):
-            sums, a = tile.sums(), Strided(inputs.at(point, group * tile.rows), inputs.pitch, 1)
-            accumulate(sums, a, Strided(weights, tile.lanes, tile.pitch), channels, prefetcher)
+            sums, a = tile.sums(self.sums_kind), Strided(inputs.at(point, group * tile.rows), inputs.pitch, 1)
+            accumulate(sums, a, Strided(weights, tile.lanes, tile.pitch), channels, prefetcher, self.add_product)
             tile.store(sums, products.at(point, group * tile.rows), products.pitch)
 
     def _finish(self, products: Pointer, pitch: int, sink: Sink, row: Index, column: Index, filter: Index) -> None:
         """One vector of filters of one tile."""
         lanes, pool, side, matrix = self.host.lanes, self.pool, self.tiling.side, self.tiling.transforms.outputs
         (height, width, _), outputs = sink.shape, on_stack(f"[{side * side * lanes} x float], align 64")
-        transform(matrix, square(products, matrix.shape[1], pitch, lanes), outputs, lanes)
+        transform(matrix, square(products, matrix.shape[1], pitch, lanes), outputs, lanes, self.sums_kind)
         cursor = sink.cursor(row, column, filter, lanes, lanes)
         corner = sink.band._replace(origin=sink.band.at(row // pool, column // pool) + filter)
 
         def finished(i: Index, j: Index) -> Floats:
-            return cursor.finished(Floats.load(outputs + (i * side + j) * lanes, lanes), i * width + j)
+            return cursor.finished(self.output(outputs + (i * side + j) * lanes), i * width + j)
 
         # A short tail is written out for each output, and those then stay in registers.
         for i in loop(side // pool) if self.tail.formula.is_long else range(side // pool):
@@ -152,21 +163,19 @@ class Winograd(Kernel):
 class TransformedWeights(Kernel):
     """HWIO weights as [panels, points, channels, filters in a panel]."""
 
-    window: Axis
-    side: int
+    tiling: Tiling
     channels: int
     filters: int
     panel: Tile
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
-        points = len(transforms(self.window, self.side).weights) ** 2
-        return [floats(how_many(self.filters, self.panel.width), points, self.channels, self.panel.pitch)]
+        return [floats(how_many(self.filters, self.panel.width), self.tiling.points, self.channels, self.panel.pitch)]
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.results()[0].shape[0], self._body)]
 
     def _body(self, task: Task, weights: Pointer, packed: Pointer) -> None:
-        panel, matrix = self.panel, transforms(self.window, self.side).weights
+        panel, matrix = self.panel, self.tiling.transforms.weights
         source, point_words = weights + start_of(task.index, panel.width, self.filters), self.channels * panel.pitch
         destination = packed + task.index * (len(matrix) ** 2 * point_words)
         for channel in loop(self.channels):
@@ -175,5 +184,5 @@ class TransformedWeights(Kernel):
                 fill(spare, panel.pitch - panel.width, 0, panel.lanes)
             for lane in starts(panel.width, panel.lanes):
                 corner = source + (channel * self.filters + lane)
-                taps = square(corner, self.window.taps, self.channels * self.filters, panel.lanes)
-                transform(matrix, taps, destination + (channel * panel.pitch + lane), point_words)
+                taps = square(corner, self.tiling.rows.taps, self.channels * self.filters, panel.lanes)
+                transform(matrix, taps, destination + (channel * panel.pitch + lane), point_words, self.tiling.kind)

@@ -1,0 +1,1 @@
+"""From trained floats to 8 bits, with some images and no further training."""
