@@ -105,6 +105,9 @@ COMMANDS = {
     "rgbgr": Command("weights.rgbgr", "CFG WEIGHTS OUT", "", "swap the red and blue of the input"),
     "export": Command("model.export", "CFG WEIGHTS OUT", "nms thresh names", "write OUT.onnx or OUT.stablehlo"),
     "pack": Command("model.pack", "CFG WEIGHTS OUT", "", "store each binary weight as one bit"),
+    "quantize": Command(
+        "quantize.quantize", "DATA CFG WEIGHTS OUT", "harm", "round to 8 bits, and compare size, speed and score"
+    ),
 }
 
 # Darknet's other commands, by their family.

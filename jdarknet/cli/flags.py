@@ -112,6 +112,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "temp": _value("T", "the temperature", _within(float, 0, 1e6), 0.7),
     "nms": _switch("include non-maximum suppression"),
     "names": _value("FILE", "class names"),
+    "harm": _value("SHARE", "the change of the scores above which layers stay in floats", _within(float, 0), 0.04),
     "grid": _value("SECTION.key=A/B/C", "the values to try; repeatable", _assignment, [], action="append"),
     "seeds": _value("0,1,2", "the seeds to try (default: that of -srand)", _listed(_SEED)),
     # No command has these. In Darknet they change no result, so they only bring a notice.

@@ -22,7 +22,7 @@ from jdarknet.ops.fusion import fused
 _LAYER_RUNS = 20
 
 
-def _seconds(function: Callable, shapes: list[Shape], runs: int) -> Iterator[float]:
+def seconds_of(function: Callable, shapes: list[Shape], runs: int) -> Iterator[float]:
     """Those of each run after the one that compiles."""
     inputs = jax.device_put([np.zeros(shape, np.float32) for shape in shapes])
     jax.block_until_ready(function(*inputs))
@@ -45,7 +45,7 @@ def print_layer_times(arguments: argparse.Namespace) -> None:
         if (kind := (node.layer, node.inputs)) not in known:
             layer = functools.partial(alone, net, params, state, node)
             run = specialize(layer) if len(node.inputs) == 1 else jax.jit(fused(layer))
-            known[kind] = 1000 * statistics.median(_seconds(run, [(1, *shape) for shape in node.inputs], _LAYER_RUNS))
+            known[kind] = 1000 * statistics.median(seconds_of(run, [(1, *shape) for shape in node.inputs], _LAYER_RUNS))
         times.append((known[kind], f"layer {index} - type: {type_number(node.layer)}"))
         print(f" fw-{times[-1][1]} - {known[kind]:f} ms - avg_time {known[kind]:f} ms ", flush=True)
     print("\nSorted by time (forward):")
@@ -58,5 +58,5 @@ def speed(arguments: argparse.Namespace) -> None:
         raise DarknetError(f"N is the number of passes to time, not {arguments.n!r}")
     net, runs = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect), int(arguments.n or 0) or 1000
     shape = (1,) * (1 + net.is_recurrent) + net.settings.input_shape
-    seconds = sum(_seconds(predictor(net, *_random_weights(net)), [shape], runs))
+    seconds = sum(seconds_of(predictor(net, *_random_weights(net)), [shape], runs))
     print(f"\n{runs} evals, {seconds:f} Seconds\nSpeed: {seconds / runs:f} sec/eval\nSpeed: {runs / seconds:f} Hz")

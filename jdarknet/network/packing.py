@@ -76,7 +76,9 @@ def save_packed(net: Network, params: Params, state: State, path: PathLike) -> N
     if len(levels) == len(signs) == 1:
         raise DarknetError("the network has no binary, xnor or int8 layer, so there is nothing to pack; try `quantize`")
     description = {"dialect": net.dialect, "seen": images_seen(state), "layout": _layout(net)}
-    write_packed(path, Packed(description | {"switches": _switches(net)}, *map(np.concatenate, (floats, levels, signs))))
+    write_packed(
+        path, Packed(description | {"switches": _switches(net)}, *map(np.concatenate, (floats, levels, signs)))
+    )
 
 
 def unpack(net: Network, path: PathLike) -> tuple[Params, State]:

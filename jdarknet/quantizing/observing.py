@@ -21,6 +21,10 @@ class Observed(NamedTuple):
     high: np.ndarray
     patches: np.ndarray  # [any, taps, channels]: what the window covered, at random places
 
+    def range(self, images: int) -> np.ndarray:
+        """With room for what so few images did not show."""
+        return np.array([self.low.min(), self.high.max()]) * (1 + 4 / max(images, 8))
+
     def divided(self, gains: np.ndarray) -> Observed:
         return Observed(*(array / gains for array in self))
 

@@ -21,7 +21,7 @@ from jdarknet.quantizing.sparing import Rounding, bearable, harm_to
 from jdarknet.tasks.pipeline import Pipeline
 from jdarknet.tasks.task import readout_of
 
-CALIBRATION_IMAGES = 128
+_CALIBRATION_IMAGES = 128
 _TRIAL_IMAGES = 24
 _LEAST_CHANNELS = 16  # and filters, in a group. With fewer, integers save less time than rounding the input takes
 
@@ -41,7 +41,7 @@ def _gains_by_integers(node: Node) -> bool:
     return min(depth, filters // getattr(node.layer, "groups", 1)) >= _LEAST_CHANNELS
 
 
-def quantize(net: Network, params: Params, state: State, images: Sequence[ImageLike], harm: float = 0.02) -> Model:
+def quantize(net: Network, params: Params, state: State, images: Sequence[ImageLike], harm: float = 0.04) -> Model:
     """Rounds the convolutional and connected layers to 8 bits, but for those that need floats. See docs/int8.md.
 
     Layers that are binary or int8 already stay so.
@@ -58,12 +58,12 @@ def quantize(net: Network, params: Params, state: State, images: Sequence[ImageL
 
     Example:
         >>> data = jd.open_dataset(net, "jdarknet-demo/shapes.data")
-        >>> jd.save_packed(*jd.quantize(net, params, state, data.train.files[:8], harm=0.1), "shapes.packed")
+        >>> jd.save_packed(*jd.quantize(net, params, state, data.train.files[:8]), "shapes.packed")
     """
     fit = readout_of(net).fit(net)
     if is_one_image(images) or not len(images):
         raise DarknetError("`images` must be a list of images to calibrate on, and best 32 or more")
-    order = np.random.default_rng(0).permutation(len(images))[:CALIBRATION_IMAGES]
+    order = np.random.default_rng(0).permutation(len(images))[:_CALIBRATION_IMAGES]
     images, inputs = [images[index] for index in order], Pipeline[np.ndarray](net, lambda x: x, fit)
     net = net.with_settings(precision="float32")
     net, params, state = without_batch_norm(net, *jax.device_get((params, state)), where=_is_foldable)
@@ -78,7 +78,7 @@ def quantize(net: Network, params: Params, state: State, images: Sequence[ImageL
     params, observed = equalized(net, params, observed, in_integers)
     names = {index: net.nodes[index].name for index in layers}
     coarse = {names[index]: rounded(params[names[index]], observed[index].patches) for index in layers}
-    ranges = {index: np.array([observed[index].low.min(), observed[index].high.max()]) for index in in_integers}
+    ranges = {index: observed[index].range(len(images)) for index in in_integers}
 
     trials = inputs(images[:_TRIAL_IMAGES])
     roundings = [Rounding(index, "weights") for index in layers] + [Rounding(index, "input") for index in in_integers]

@@ -7,7 +7,7 @@ import numpy as np
 from jdarknet.ops import int8
 
 _PATCHES_A_TERM = 2  # with fewer, their covariance is mostly chance
-_DAMPING = 0.05  # of the mean variance, for the inputs that calibration did not see
+_DAMPING = 0.02  # of the mean variance, for the inputs that calibration did not see
 
 
 def _compensated(exact: np.ndarray, patches: np.ndarray) -> np.ndarray:

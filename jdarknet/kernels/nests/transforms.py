@@ -132,7 +132,9 @@ def square(corner: Pointer, side: int, pitch: int, lanes: int) -> Iterator[list[
         yield [Floats.load(corner + (i * side + j) * pitch, lanes) for j in range(side)]
 
 
-def transform(matrix: np.ndarray, rows: Iterator[Sequence[Floats]], to: Pointer, pitch: int, kind: Kind = Floats) -> None:
+def transform(
+    matrix: np.ndarray, rows: Iterator[Sequence[Floats]], to: Pointer, pitch: int, kind: Kind = Floats
+) -> None:
     """Stores matrix @ rows @ matrixᵀ as `square` reads it. It goes column by column, so that few values are alive."""
     half = [_mixed(matrix, [value.viewed_as(kind) for value in row]) for row in rows]
     for j, column in enumerate(zip(*half)):
