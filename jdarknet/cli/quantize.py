@@ -67,7 +67,11 @@ def _labelled(net: Network, source: Path) -> _Images:
     else:
         train, valid = map(valid.take, _halves(valid.size, source))
     images = train.images if isinstance(train, ClassificationSet) else train.files
-    return _Images(images, task_of(net).score_name, lambda *models: [evaluate(*each, valid).score for each in models])
+
+    def scores(before: Model, after: Model) -> list[float]:
+        return [evaluate(*model, valid).score for model in (before, after)]
+
+    return _Images(images, task_of(net).score_name, scores)
 
 
 def _milliseconds(models: Sequence[Model]) -> list[float]:

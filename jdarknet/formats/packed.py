@@ -30,7 +30,7 @@ def is_packed(path: PathLike) -> bool:
 def write_packed(path: PathLike, packed: Packed) -> None:
     description, floats, levels, signs = packed
     sizes = {"floats": floats.size, "levels": levels.size, "bits": signs.size}
-    header = json.dumps({**description, "version": VERSION, **sizes}, separators=(",", ":")).encode()
+    header = json.dumps({**description, "version": VERSION, **sizes}).encode()
     arrays = floats.astype("<f4"), levels, np.packbits(signs)
     body = b"".join([_MAGIC, header, b"\n", *(array.tobytes() for array in arrays)])
     with replacing(path) as partial:

@@ -34,6 +34,10 @@ def floats(*shape: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, np.float32)
 
 
+def packed_words(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, np.uint32)
+
+
 @dataclasses.dataclass
 class Task:
     """One of a stage's tasks, on some thread. What it computes must not depend on which."""

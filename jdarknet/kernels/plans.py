@@ -141,9 +141,10 @@ def _with_rounding(host: Host, batch: int, layer: Layer) -> list[Layer]:
     if layer.kind != "integer conv":
         return [layer]
     assert layer.weights is not None
+    depth = layer.weights.shape[2]
 
     def cycles(packing: Packing) -> float:
-        words = layer.groups * how_many(layer.weights.shape[2], packing.parts)
+        words = layer.groups * how_many(depth, packing.parts)
         (link,) = _links(host, layer._replace(packing=packing), words)
         kernel = _winograd(Source.whole((batch, link.rows.size, link.columns.size, words)), link, 1, layer.is_fixed)
         return kernel.cycles if kernel else batch * link.cycles

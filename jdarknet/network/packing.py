@@ -40,11 +40,15 @@ def as_packed(layers: Sequence[Layer], description: Mapping[str, Any]) -> list[L
     def changed(index: int, layer: Layer) -> Layer:
         if not isinstance(layer, Quantizable) or layer.binary or layer.xnor:
             return layer
-        is_on = {key: index in indices for key, indices in description["switches"].items()}
-        keys = {key: getattr(layer, key) or is_on[key] for key in ("int8", "int8_weights")}
-        return dataclasses.replace(layer, **keys, batch_normalize=layer.batch_normalize and is_on["batch_normalize"])
+        is_on = {key: index in indices for key, indices in description["on"].items()}
+        return dataclasses.replace(
+            layer,
+            int8=layer.int8 or is_on["int8"],
+            int8_weights=layer.int8_weights or is_on["int8_weights"],
+            batch_normalize=layer.batch_normalize and is_on["batch_normalize"],
+        )
 
-    return list(itertools.starmap(changed, enumerate(layers)) if "switches" in description else layers)
+    return list(itertools.starmap(changed, enumerate(layers)) if "on" in description else layers)
 
 
 def save_packed(net: Network, params: Params, state: State, path: PathLike) -> None:
@@ -75,10 +79,8 @@ def save_packed(net: Network, params: Params, state: State, path: PathLike) -> N
             floats.append(array.ravel())
     if len(levels) == len(signs) == 1:
         raise DarknetError("the network has no binary, xnor or int8 layer, so there is nothing to pack; try `quantize`")
-    description = {"dialect": net.dialect, "seen": images_seen(state), "layout": _layout(net)}
-    write_packed(
-        path, Packed(description | {"switches": _switches(net)}, *map(np.concatenate, (floats, levels, signs)))
-    )
+    description = {"dialect": net.dialect, "seen": images_seen(state), "layout": _layout(net), "on": _switches(net)}
+    write_packed(path, Packed(description, np.concatenate(floats), np.concatenate(levels), np.concatenate(signs)))
 
 
 def unpack(net: Network, path: PathLike) -> tuple[Params, State]:
@@ -91,13 +93,14 @@ def unpack(net: Network, path: PathLike) -> tuple[Params, State]:
         if slot.role == "counter":
             return np.array(ROLLING_BATCHES, np.float32)
         array: Any
+        own: Any
         array, floats = np.split(floats, [slot.shape[-1] if slot.binary or slot.int8 else slot.size])
         if slot.binary:
             positive, signs = np.split(signs, [slot.size])
             return np.where(positive.reshape(slot.shape), array, -array)
         if slot.int8:
-            own, levels = np.split(levels, [slot.size])
-            return int8.from_levels(own.reshape(slot.shape).astype(np.float32), array)
+            own, levels = levels[: slot.size].astype(np.float32), levels[slot.size :]
+            return int8.from_levels(own.reshape(slot.shape), array)
         return array.reshape(slot.shape)
 
     return assemble(net, value, description["seen"])

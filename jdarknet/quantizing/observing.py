@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def _patches(x: np.ndarray, window: Window, count: int, rng: np.random.Generator
     return (x[rows % x.shape[0], columns % x.shape[1]] * is_on_map[..., None]).reshape(count, -1, x.shape[2])
 
 
-def _seen_by(node: Node, x: np.ndarray, images: int, rng: np.random.Generator) -> Observed:
+def _seen_by(node: Node, x: Any, images: int, rng: np.random.Generator) -> Observed:
     """A connected layer counts as a 1×1 convolution."""
     shape, window = node.inputs[0], getattr(node.layer, "window", Window((1, 1)))
     x = np.asarray(reinterpret(x, shape)).reshape(*(1, 1, *shape)[-3:])
@@ -65,6 +65,6 @@ def observe(model: Model, layers: Sequence[int], inputs: Iterable[np.ndarray], c
 
     def joined(index: int) -> Observed:
         lows, highs, patches = zip(*seen.pop(index))
-        return Observed(np.min(lows, 0), np.max(highs, 0), np.concatenate(patches))
+        return Observed(np.stack(lows).min(0), np.stack(highs).max(0), np.concatenate(patches))
 
     return {index: joined(index) for index in layers}

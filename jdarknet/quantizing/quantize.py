@@ -63,16 +63,16 @@ def quantize(net: Network, params: Params, state: State, images: Sequence[ImageL
     fit = readout_of(net).fit(net)
     if is_one_image(images) or not len(images):
         raise DarknetError("`images` must be a list of images to calibrate on, and best 32 or more")
-    order = np.random.default_rng(0).permutation(len(images))[:_CALIBRATION_IMAGES]
+    order = np.random.default_rng(0).permutation(len(images))[:_CALIBRATION_IMAGES].tolist()
     images, inputs = [images[index] for index in order], Pipeline[np.ndarray](net, lambda x: x, fit)
     net = net.with_settings(precision="float32")
-    net, params, state = without_batch_norm(net, *jax.device_get((params, state)), where=_is_foldable)
+    net, params, state = without_batch_norm(net, jax.device_get(params), jax.device_get(state), _is_foldable)
     layers = [index for index, node in enumerate(net.nodes) if _is_open(net, node)]
     if not layers:
         return net, params, state
 
     observed = observe((net, params, state), layers, inputs.each(images), len(images))
-    if not all(np.isfinite([seen.low, seen.high]).all() for seen in observed.values()):
+    if not all(np.isfinite(seen.high - seen.low).all() for seen in observed.values()):
         raise DarknetError("the network gives values that are not finite, so it cannot be calibrated")
     in_integers = [index for index in layers if _gains_by_integers(net.nodes[index])]
     params, observed = equalized(net, params, observed, in_integers)

@@ -37,12 +37,12 @@ def rounded(arrays: dict[str, Any], patches: np.ndarray) -> dict[str, Any]:
     (count, taps, channels), (depth, filters) = patches.shape, weights.shape[-2:]
     groups, terms = channels // depth, taps * depth
 
-    def by_group(weights: np.ndarray) -> np.ndarray:
+    def by_group(weights: Any) -> np.ndarray:
         return weights.reshape(terms, groups, -1).swapaxes(0, 1)
 
     patches = patches.reshape(count, taps, groups, depth).transpose(2, 0, 1, 3).reshape(groups, count, terms)
     exact = by_group(int8.in_steps(weights))
-    levels = _compensated(exact, patches) if count >= _PATCHES_A_TERM * terms else exact.round()
+    levels: Any = _compensated(exact, patches) if count >= _PATCHES_A_TERM * terms else exact.round()
     result = int8.from_levels(levels.swapaxes(0, 1).reshape(weights.shape), int8.filter_peaks(weights))
     shift = patches.mean(1, keepdims=True) @ by_group(result - weights)
     return {"weights": result, "biases": arrays["biases"] - shift.reshape(filters)}

@@ -1,6 +1,5 @@
 """Learning from the probabilities of another network."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -5,6 +5,7 @@ import random
 
 import jax
 import jax.numpy as jnp
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -13,7 +14,11 @@ from jdarknet.kernels.bridge import calls, compiler
 from jdarknet.kernels.bridge.threads import Team
 from jdarknet.kernels.host import Host
 from jdarknet.kernels.kernel import written
+from jdarknet.kernels.language.dots import Packing
+from jdarknet.kernels.nests.geometry import Axis
+from jdarknet.kernels.nests.transforms import transforms
 from jdarknet.ops.binary import sign_conv
+from jdarknet.ops.int8 import Grid, integer_conv
 from jdarknet.ops.painting import SLACK, Tiles, paint
 from jdarknet.ops.windows import Window
 from tests.guarded import check, host_with, rewritten
@@ -117,6 +122,31 @@ def bits(rng, lanes):
     groups, depth, (size, window) = rng.randint(1, 2), rng.choice([3, 16, 32, 75]), geometry(rng)
     weights, x = normal(rng, *size, depth, groups * rng.choice([1, 5, 40])).round(), a_map(rng, groups * depth).round()
     return lambda x, weights: sign_conv(x, weights, Window.of(size, *window), groups, packed=True), [x, weights]
+
+
+def integer_layer(rng, size, window, depth, filters, groups=1):
+    """Its range clips some inputs, and may have 0 at either end."""
+    grid = Grid.over(*np.float32(rng.choice([(0, 2), (-2, 0), (-0.7, 3)])))
+    levels = np.clip(50 * normal(rng, *size, depth, filters), -127, 127).round()
+    return lambda x: integer_conv(x, grid, levels, Window.of(size, *window), groups)
+
+
+def integers(rng, lanes):
+    groups, depth = rng.choice([(1, 1), (1, 3), (1, 5), (1, 16), (1, 70), (2, 530)])
+    layer = integer_layer(rng, *geometry(rng), depth, groups * rng.choice([1, 5, 40]), groups)
+    return layer, [a_map(rng, groups * depth)]
+
+
+def integer_winograd(rng, lanes):
+    depth, stride = rng.choice([96, 101]), rng.choice([1, 1, 2])
+    layer = integer_layer(rng, (3, 3), (stride, rng.randint(0, 2), 1), depth, rng.choice([96, 130]))
+    return layer, [normal(rng, 2, rng.randint(33, 36), rng.randint(33, 36), depth)]
+
+
+def integer_chain(rng, lanes):
+    """Three layers in one kernel, of which the last pads what it reads. Their sums are scaled exactly."""
+    first, last = integer_layer(rng, (1, 1), (1, 0, 1), 18, 40), integer_layer(rng, (3, 3), (1, 1, 1), 40, 3)
+    return lambda x: jd.ops.maxpool(last(first(x) * 2.0**-14), 2, 2), [a_map(rng, 18, most=40)]
 
 
 def chain(rng, lanes):
@@ -257,6 +287,9 @@ DRAWS = {
     maxpool: "Unpool",
     batch_norm: "Sweep",
     bits: "Xnor",
+    integers: "IntegerDirect",
+    integer_winograd: "IntegerWinograd",
+    integer_chain: "IntegerDirect",
     chain: "Depthwise",
     any_chain: "Maxpool",
     views: "Unpool",
@@ -267,6 +300,7 @@ DRAWS = {
     painting: "Painting",
     painting_bytes: "Painting",
 }
+EXACT = (bits, random_bits, integers, integer_winograd, integer_chain)
 each_draw = pytest.mark.parametrize("draw", DRAWS, ids=lambda draw: draw.__name__)
 
 
@@ -276,8 +310,42 @@ each_draw = pytest.mark.parametrize("draw", DRAWS, ids=lambda draw: draw.__name_
 def test_kernels_match_the_plain_operations(draw, lanes, seed):
     rng = random.Random(100 * seed + lanes)
     function, arguments = draw(rng, lanes)
-    tolerance = 0 if draw in (bits, random_bits) else 2e-5
+    tolerance = 0 if draw in EXACT else 2e-5
     assert DRAWS[draw] in check(function, arguments, host_with(lanes, rng.choice([1 << 12, 1 << 15])), tolerance)
+
+
+def dot_of_bytes(packing, inputs, weights, total):
+    """VPDPBUSD or SDOT, as the makers' manuals define them."""
+    for shift in 24, 16, 8, 0:
+        byte = inputs << shift >> 24
+        total += (byte if packing.has_signed_inputs else byte & 255) * (weights << shift >> 24)
+    return total
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("is_signed", [False, True])
+@pytest.mark.parametrize("draw", [integers, integer_chain])
+def test_bytes_on_any_processor(draw, is_signed, seed, monkeypatch):
+    monkeypatch.setattr(Packing, "densest", lambda host: Packing(host, 4))
+    monkeypatch.setattr(Packing, "has_signed_inputs", property(lambda packing: is_signed or packing.parts == 2))
+    monkeypatch.setattr(Packing, "dot", dot_of_bytes)
+    lanes = 4 if is_signed else 16
+    assert "IntegerDirect" in check(*draw(random.Random(seed), lanes), host_with(lanes), tolerance=0)
+
+
+@pytest.mark.parametrize("low", [0, -255])
+@pytest.mark.parametrize("depth", [64, 1840, 1848])
+def test_integer_sums_are_exact_at_their_extremes(depth, low):
+    """Each 6×6 block is the worst input for one of Winograd's points. The deepest layer is past what it can sum."""
+    signs = np.sign(transforms(Axis(0, 0, taps=3), 4, True).inputs)
+    worst = np.einsum("ai,bj->aibj", *[np.pad(signs, [(0, 0), (0, 2)], constant_values=1)] * 2).reshape(48, 48)
+    plane = np.where(np.pad(worst, [(0, 6), (0, 6)], constant_values=1) > 0, 255, 0) + low
+    x, levels = np.float32(np.tile(plane[None, ..., None], depth)), np.full((3, 3, depth, 16), 127, np.float32)
+    levels[..., 1::2] *= -1
+    grid = Grid.over(np.float32(low), np.float32(low + 255))
+    (y,), _ = rewritten(lambda x: integer_conv(x, grid, levels, Window((3, 3)), 1), [x], host_with(8, 1 << 17))
+    sums = np.lib.stride_tricks.sliding_window_view(plane, (3, 3)).sum((2, 3)) * depth
+    np.testing.assert_array_equal(y[0], np.float32(sums[..., None] * np.int64(levels[0, 0, 0])))
 
 
 def test_painting_stays_in_its_arrays_whatever_the_tiles_say():
@@ -313,6 +381,7 @@ def test_what_is_not_finite_stays_so(draw, value):
 
 
 ARM = Host("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", lanes=4, registers=32, cache=1 << 18)
+X86 = Host("x86_64-unknown-linux-gnu", "x86-64", "", lanes=16, registers=32, cache=1 << 18)
 
 
 def is_for_arm(source):
@@ -327,6 +396,29 @@ def test_kernels_compile_for_aarch64(draw):
         return [np.zeros(result.shape, result.dtype) for result in kernel.results()]
 
     assert rewritten(*draw(random.Random(0), 4), ARM, compile_only)[1]
+
+
+@pytest.mark.parametrize(
+    ("host", "instruction"),
+    [
+        (X86._replace(features="+avx2,+fma", lanes=8, registers=16), "vpmaddwd"),
+        (X86._replace(features="+avx2,+fma,+avxvnni", lanes=8, registers=16), "vpdpbusd"),
+        (X86._replace(features="+avx512vl,+avx512bw"), "vpmaddwd"),
+        (X86._replace(features="+avx512vl,+avx512bw,+avx512vnni"), "vpdpbusd"),
+        (ARM._replace(features="+neon,+dotprod"), "sdot"),
+    ],
+)
+def test_integer_kernels_use_the_processors_instruction(host, instruction):
+    listings = []
+
+    def compile_only(kernel, *operands, after=()):
+        module = llvm.parse_assembly(written(kernel, len(operands)).source)
+        listings.append(compiler._machine(host).emit_assembly(module))
+        return [np.zeros(result.shape, result.dtype) for result in kernel.results()]
+
+    rng = random.Random(0)
+    rewritten(integer_layer(rng, (1, 1), (1, 0, 1), 64, 32), [a_map(rng, 64)], host, compile_only)
+    assert instruction in listings[-1]
 
 
 def test_threads_compile_for_aarch64():

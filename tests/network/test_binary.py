@@ -139,7 +139,7 @@ def test_damaged_packed_files_are_refused(tmp_path):
             path.write_bytes(damaged)
             with pytest.raises(jd.DarknetError):
                 jd.load(tmp_path / "net.cfg", path)
-    later = whole[:-32].replace(b'"version": 1', b'"version": 2')
+    later = whole[:-32].replace(b'"version": 2', b'"version": 3')
     path.write_bytes(later + hashlib.sha256(later).digest())
     with pytest.raises(jd.DarknetError, match="newer jdarknet"):
         jd.load(tmp_path / "net.cfg", path)

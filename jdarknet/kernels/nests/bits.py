@@ -4,9 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 import jax
-import numpy as np
 
-from jdarknet.kernels.kernel import Kernel, Stage, Task
+from jdarknet.kernels.kernel import Kernel, Stage, Task, packed_words
 from jdarknet.kernels.language.scalars import Index, Pointer, Variable, loop, minimum, select, when
 from jdarknet.kernels.language.vectors import Floats, Words
 from jdarknet.kernels.nests.direct import Direct
@@ -20,6 +19,8 @@ WORD = 32
 @dataclasses.dataclass(frozen=True)
 class Signs(Link):
     """Sets a bit for each value that is not negative. Its filters are words, and each group starts a new one."""
+
+    gives_words = True
 
     groups: int
 
@@ -104,7 +105,7 @@ class PackedSigns(Kernel):
     link: Xnor
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
-        return [jax.ShapeDtypeStruct((self.link.weights,), np.uint32)]
+        return [packed_words(self.link.weights)]
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.link.parts, self._body)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 
-from jdarknet.kernels.kernel import Kernel, Stage, Task, divisor_from, floats, how_many
+from jdarknet.kernels.kernel import Kernel, Stage, Task, divisor_from, floats, how_many, packed_words
 from jdarknet.kernels.language.scalars import NULL, Bool, Index, Pointer, clamp, integer, maximum, move, select, when
 from jdarknet.kernels.nests.geometry import share
 from jdarknet.kernels.nests.links import Link, Range, band_of, read_band
@@ -27,7 +27,8 @@ class Chain(Kernel):
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
         last = self.links[-1]
-        return [floats(self.source.batch, last.rows.outputs, last.columns.outputs, last.filters)]
+        array = packed_words if last.gives_words else floats
+        return [array(self.source.batch, last.rows.outputs, last.columns.outputs, last.filters)]
 
     @functools.cached_property
     def _cycles(self) -> float:

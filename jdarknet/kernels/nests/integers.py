@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import jax
 
-from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many
+from jdarknet.kernels.kernel import Kernel, Stage, Task, how_many, packed_words
 from jdarknet.kernels.language.dots import Packing
 from jdarknet.kernels.language.elementary import ROUNDER
 from jdarknet.kernels.language.scalars import Index, Pointer, Variable, integer, loop, select
@@ -42,6 +42,8 @@ def _zeros(packing: Packing, grid: Pointer, lanes: int) -> Words:
 @dataclasses.dataclass(frozen=True)
 class Rounding(Link):
     """Takes floats to their nearest levels. Its weights are the grid, and its filters are words."""
+
+    gives_words = True
 
     groups: int
     packing: Packing
@@ -85,7 +87,7 @@ class PackedLevels(Kernel):
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
         rows, columns, depth, filters = self.shape
-        return [floats(rows, columns, how_many(depth, self.packing.parts), filters)]
+        return [packed_words(rows, columns, how_many(depth, self.packing.parts), filters)]
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.shape[0] * self.shape[1], self._body)]
@@ -149,6 +151,9 @@ class IntegerPanels(Panels):
     """Takes the weights of `PackedLevels`, and the grid."""
 
     link: IntegerDirect
+
+    def results(self) -> Sequence[jax.ShapeDtypeStruct]:
+        return [packed_words(self.link.weights)]
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.link.parts, self._with_zeros)]

@@ -19,6 +19,7 @@ class Link:
     """A layer in a chain. It reads a band that holds its padding too, so its loops have no edges."""
 
     padding: ClassVar[float] = 0.0
+    gives_words: ClassVar[bool] = False  # of packed values, in place of floats
 
     host: Host
     rows: Axis

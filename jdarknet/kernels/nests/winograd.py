@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import jax
 
-from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many, rounded_up
+from jdarknet.kernels.kernel import Kernel, Stage, Task, floats, how_many, packed_words, rounded_up
 from jdarknet.kernels.language.elementary import maximum
 from jdarknet.kernels.language.scalars import Index, Pointer, loop, minimum, on_stack, when
 from jdarknet.kernels.language.vectors import Floats, Kind, fill
@@ -169,7 +169,8 @@ class TransformedWeights(Kernel):
     panel: Tile
 
     def results(self) -> Sequence[jax.ShapeDtypeStruct]:
-        return [floats(how_many(self.filters, self.panel.width), self.tiling.points, self.channels, self.panel.pitch)]
+        array = floats if self.tiling.kind is Floats else packed_words
+        return [array(how_many(self.filters, self.panel.width), self.tiling.points, self.channels, self.panel.pitch)]
 
     def stages(self) -> Sequence[Stage]:
         return [Stage(self.results()[0].shape[0], self._body)]
