@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from jdarknet.cli.inputs import load_model, named_images, process
+from jdarknet.cli.inputs import load_model, load_network, named_images, names_an_export, process
 from jdarknet.cli.naming import unnamed_classes
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.progress import tracked
 from jdarknet.cli.reports import announce, claim_report
 from jdarknet.data.classification_set import ClassificationSet, read_classification_set
+from jdarknet.exporting import pipelines
 from jdarknet.formats.datafile import DataFile, read_data, read_names
 from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.network.graph import Network
@@ -23,9 +24,9 @@ from jdarknet.network.variables import Params, State
 from jdarknet.reporting.classification import examine
 from jdarknet.reporting.report import write_report
 from jdarknet.tasks import views
-from jdarknet.tasks.classify import class_count, class_labels, classifier, probabilities, rank_of
+from jdarknet.tasks.classify import VALIDATION_FIT, class_count, class_labels, classifier, probabilities, rank_of
 
-type _Scoring = Callable[[Network, Params, State, ClassificationSet], Iterable[np.ndarray]]
+type _Model = tuple[Network, Callable[[ClassificationSet], Iterable[np.ndarray]]]  # which scores each image
 _PART = 1000  # images for each line of `validcrop`
 
 
@@ -66,18 +67,33 @@ def _predict(
     return 1 if failures else 0
 
 
-def _validate(scoring: _Scoring, arguments: argparse.Namespace, in_parts: bool = False) -> None:
+def _from_weights(scoring: Callable[..., Iterable[np.ndarray]], arguments: argparse.Namespace) -> _Model:
+    net, params, state = load_model(arguments)
+    return net, functools.partial(scoring, net, params, state)
+
+
+def _from_weights_or_export(arguments: argparse.Namespace) -> _Model:
+    if not names_an_export(arguments):
+        return _from_weights(probabilities, arguments)
+    net = load_network(arguments)
+    classify = pipelines.classifier(net, arguments.weights, arguments.runtime, VALIDATION_FIT)
+    return net, lambda examples: classify.each(list(examples.images))
+
+
+def _validate(
+    load: Callable[[argparse.Namespace], _Model], arguments: argparse.Namespace, in_parts: bool = False
+) -> None:
     data = read_data(arguments.data)
     data.refuse("leaves")
     folder = arguments.report and claim_report(Outputs(arguments), arguments.report)
-    net, params, state = load_model(arguments)
+    net, scoring = load(arguments)
     labels = class_labels(net, data, "labels", "names")
     problems: list[str] = []
     split = data.validation_key()
     images = read_classification_set(data.file(split), data.bases, labels, problems, split=split)
     raise_all(problems)
     printing = _printing_parts if in_parts else _printing_accuracy
-    stream = printing(scoring(net, params, state, images), images, min(top_count(arguments, data), len(labels)))
+    stream = printing(scoring(images), images, min(top_count(arguments, data), len(labels)))
     if folder:
         announce(write_report(examine(stream, images, labels), folder), folder)
     else:
@@ -112,8 +128,12 @@ def _printing_parts(stream: Iterable[np.ndarray], images: ClassificationSet, top
         yield scores
 
 
-valid = functools.partial(_validate, probabilities)
-valid10 = functools.partial(_validate, views.ten_crops)
-validmulti = functools.partial(_validate, views.several_sizes)
-validfull = functools.partial(_validate, views.whole)
-validcrop = functools.partial(_validate, views.stretched, in_parts=True)
+def _over(view: Callable[..., Iterable[np.ndarray]], in_parts: bool = False) -> Callable[[argparse.Namespace], None]:
+    return functools.partial(_validate, functools.partial(_from_weights, view), in_parts=in_parts)
+
+
+valid = functools.partial(_validate, _from_weights_or_export)
+valid10 = _over(views.ten_crops)
+validmulti = _over(views.several_sizes)
+validfull = _over(views.whole)
+validcrop = _over(views.stretched, in_parts=True)

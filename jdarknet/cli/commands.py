@@ -53,7 +53,7 @@ COMMANDS = {
     "detector map": Command(
         "evaluation.mean_average_precision",
         "DATA CFG WEIGHTS",
-        "iou_thresh points thresh letter_box report",
+        "iou_thresh points thresh letter_box report runtime",
         "measure mean average precision",
     ),
     "detector valid": Command(
@@ -68,7 +68,9 @@ COMMANDS = {
     "classifier train": Command(
         "training.classifier", "DATA CFG [WEIGHTS]", f"topk {IMAGE_TRAINING}", "train a classifier"
     ),
-    "classifier valid": Command("classifier.valid", "DATA CFG WEIGHTS", "t report", "measure top-1 and top-k accuracy"),
+    "classifier valid": Command(
+        "classifier.valid", "DATA CFG WEIGHTS", "t report runtime", "measure top-1 and top-k accuracy"
+    ),
     "classifier valid10": Command("classifier.valid10", "DATA CFG WEIGHTS", "t report", "the same, over ten crops"),
     "classifier validmulti": Command(
         "classifier.validmulti", "DATA CFG WEIGHTS", "t report", "the same, over several sizes and their mirror images"
@@ -103,7 +105,9 @@ COMMANDS = {
     "normalize": Command("weights.normalize", "CFG WEIGHTS OUT", "", "add batch norm, to train further"),
     "rescale": Command("weights.rescale", "CFG WEIGHTS OUT", "", "take inputs from 0 to 1, in place of -1 to 1"),
     "rgbgr": Command("weights.rgbgr", "CFG WEIGHTS OUT", "", "swap the red and blue of the input"),
-    "export": Command("model.export", "CFG WEIGHTS OUT", "nms thresh names", "write OUT.onnx or OUT.stablehlo"),
+    "export": Command(
+        "model.export", "CFG WEIGHTS OUT", "nms thresh names half", "write OUT.onnx, .param, .tflite or .stablehlo"
+    ),
     "pack": Command("model.pack", "CFG WEIGHTS OUT", "", "store each binary weight as one bit"),
 }
 

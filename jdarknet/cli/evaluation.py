@@ -1,32 +1,37 @@
 """`detector map`, `detector valid`, `detector recall` and `detector calc_anchors`."""
 
 import argparse
+import functools
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from jdarknet.cli import outputs
 from jdarknet.cli.detector import require_names
-from jdarknet.cli.inputs import load_model
+from jdarknet.cli.inputs import load_model, load_network, names_an_export
 from jdarknet.cli.outputs import Outputs, UniqueNames
 from jdarknet.cli.progress import tracked
 from jdarknet.cli.reports import announce, claim_report
 from jdarknet.data.detection_set import DetectionSet, read_detection_set
+from jdarknet.exporting import pipelines
 from jdarknet.formats.datafile import DataFile, read_data
 from jdarknet.formats.errors import DarknetError, raise_all
 from jdarknet.formats.files import write_text
 from jdarknet.formats.paths import distinct_names
 from jdarknet.formats.tree import ClassMap
+from jdarknet.network.graph import Network
 from jdarknet.projects.anchors import find_anchors
 from jdarknet.reporting.detection import examine
 from jdarknet.reporting.report import write_report
 from jdarknet.results import files
 from jdarknet.results.detections import Detections
 from jdarknet.tasks import metrics, proposals
-from jdarknet.tasks.detect import detector, last_head
+from jdarknet.tasks.detect import Detector, detector, last_head
+
+type _Model = tuple[Network, Callable[..., Detector]]  # which takes the options of `detector`
 
 
 def _read(data: DataFile, names: list[str], split: str, labelled: bool = True) -> DetectionSet:
@@ -36,10 +41,20 @@ def _read(data: DataFile, names: list[str], split: str, labelled: bool = True) -
     return images
 
 
-def _detect_all(
-    arguments: argparse.Namespace, data: DataFile, thresh: float, nms: float, labelled: bool
-) -> tuple[list[str], DetectionSet, Iterable[Detections]]:
+def _from_weights(arguments: argparse.Namespace) -> _Model:
     net, params, state = load_model(arguments)
+    return net, functools.partial(detector, net, params, state)
+
+
+def _from_export(arguments: argparse.Namespace) -> _Model:
+    net = load_network(arguments)
+    return net, functools.partial(pipelines.detector, net, arguments.weights, arguments.runtime)
+
+
+def _detect_all(
+    arguments: argparse.Namespace, model: _Model, data: DataFile, thresh: float, nms: float, labelled: bool
+) -> tuple[list[str], DetectionSet, Iterable[Detections]]:
+    net, prepare = model
     names = data.names("names", "labels")
     class_map = ClassMap.read(data.file("map")) if "map" in data.options else last_head(net).map
     if class_map and len(names) == last_head(net).classes:
@@ -47,7 +62,7 @@ def _detect_all(
     elif not class_map or len(names) != len(class_map.classes):
         require_names(net, names, data.path)
     images = _read(data, names, data.validation_key(), labelled=labelled)
-    detect = detector(net, params, state, thresh, nms, arguments.letter_box, class_map=class_map)
+    detect = prepare(thresh, nms, arguments.letter_box, class_map=class_map)
     stream = detect.each([sample.path for sample in images.samples])
     return names, images, tracked(stream, len(images.samples))
 
@@ -56,7 +71,8 @@ def mean_average_precision(arguments: argparse.Namespace) -> None:
     data = read_data(arguments.data)
     data.refuse("difficult")
     folder = arguments.report and claim_report(Outputs(arguments), arguments.report)
-    names, images, stream = _detect_all(arguments, data, metrics.MAP_THRESH, 0.45, labelled=True)
+    model = _from_export(arguments) if names_an_export(arguments) else _from_weights(arguments)
+    names, images, stream = _detect_all(arguments, model, data, metrics.MAP_THRESH, 0.45, labelled=True)
     options = arguments.iou_thresh, arguments.thresh, arguments.points
     if not folder:
         _print_scores(arguments, names, metrics.evaluate(stream, images.samples, len(names), *options, coco=True))
@@ -84,7 +100,7 @@ def valid(arguments: argparse.Namespace) -> None:
     kind, folder = data.text("eval", "voc"), data.folder("results")
     if kind not in ("coco", "voc"):
         raise DarknetError(f"{data.options['eval'].where}: eval={kind} is not supported; use coco or voc")
-    names, images, stream = _detect_all(arguments, data, 0.001, 0.6, labelled=False)
+    names, images, stream = _detect_all(arguments, _from_weights(arguments), data, 0.001, 0.6, labelled=False)
     claims = Outputs(arguments)
     if kind == "coco":
         name = f"{(arguments.out or 'coco_results').removesuffix('.json')}.json"

@@ -111,6 +111,12 @@ FLAGS: dict[str, dict[str, Any]] = {
     "seed": _value("TEXT", "the text to go on from", str, "\n\n"),
     "temp": _value("T", "the temperature", _within(float, 0, 1e6), 0.7),
     "nms": _switch("include non-maximum suppression"),
+    "half": _switch("use float16, in an ONNX file"),
+    "runtime": _value(
+        "NAME",
+        "onnxruntime (the default), openvino or opencv, to run an ONNX file",
+        choices=("onnxruntime", "openvino", "opencv"),
+    ),
     "names": _value("FILE", "class names"),
     "grid": _value("SECTION.key=A/B/C", "the values to try; repeatable", _assignment, [], action="append"),
     "seeds": _value("0,1,2", "the seeds to try (default: that of -srand)", _listed(_SEED)),

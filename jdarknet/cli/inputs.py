@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from jdarknet.data.images import images_among
 from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.exports import format_of
 from jdarknet.formats.paths import files_under, locate
 from jdarknet.network.graph import Network
-from jdarknet.network.loading import load_on_host
+from jdarknet.network.loading import load_cfg, load_on_host
 from jdarknet.network.variables import Params, State
 from jdarknet.tasks.pipeline import Pipeline, Stopwatch
 
@@ -20,6 +21,18 @@ _PROMPT = "Enter Image Path: "
 
 def load_model(arguments: argparse.Namespace) -> tuple[Network, Params, State]:
     return load_on_host(arguments.cfg, arguments.weights, arguments.dialect, dict(arguments.set))
+
+
+def load_network(arguments: argparse.Namespace) -> Network:
+    return load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
+
+
+def names_an_export(arguments: argparse.Namespace) -> bool:
+    """Whether an exported file stands for WEIGHTS."""
+    kind = format_of(arguments.weights)
+    if arguments.runtime and kind != "ONNX":
+        raise DarknetError(f"-runtime is only for .onnx files, not {arguments.weights}")
+    return kind is not None
 
 
 def is_live(image: str | None) -> bool:

@@ -4,14 +4,14 @@ import argparse
 from pathlib import Path
 
 from jdarknet.cli import outputs
-from jdarknet.cli.inputs import load_model
+from jdarknet.cli.inputs import load_model, load_network
 from jdarknet.cli.outputs import Outputs
 from jdarknet.cli.published import published_names
 from jdarknet.formats.datafile import read_names
+from jdarknet.formats.exports import files_of
 from jdarknet.layers import Connected, Convolutional, Gru, Lstm, Rnn
 from jdarknet.layers.base import Shape
 from jdarknet.network.graph import Node
-from jdarknet.network.loading import load_cfg
 from jdarknet.network.packing import save_packed
 
 
@@ -31,7 +31,7 @@ def _details(index: int, node: Node) -> str:
 
 
 def summary(arguments: argparse.Namespace) -> None:
-    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
+    net = load_network(arguments)
     flops = [node.layer.flops(net.rules, *node.inputs) / 1e9 for node in net.nodes]
     print(f"{'':4} {'layer':16}{'':28}{'input':>18}{'output':>20}{'BFLOPs':>9}")
     for index, (node, count) in enumerate(zip(net.nodes, flops)):
@@ -44,7 +44,7 @@ def summary(arguments: argparse.Namespace) -> None:
 
 
 def operations(arguments: argparse.Namespace) -> None:
-    net = load_cfg(arguments.cfg, dict(arguments.set), arguments.dialect)
+    net = load_network(arguments)
     counted = (node for node in net.nodes if isinstance(node.layer, Convolutional | Connected | Rnn | Gru | Lstm))
     count = sum(node.layer.flops(net.rules, *node.inputs) for node in counted)
     print(f"Floating Point Operations: {count}\nFloating Point Operations: {count / 1e9:.2f} Bn")
@@ -54,9 +54,9 @@ def export(arguments: argparse.Namespace) -> None:
     from jdarknet.exporting.export import export
 
     names = read_names(arguments.names) if arguments.names else published_names(arguments)
-    path = Outputs(arguments).claim(arguments.out)
-    error = export(*load_model(arguments), path, nms=arguments.nms, thresh=arguments.thresh, names=names)
-    print(f"Saved {arguments.out}; it is within {error:.1e} of jdarknet")
+    files = list(map(Outputs(arguments).claim, files_of(arguments.out)))
+    error = export(*load_model(arguments), files[0], arguments.nms, arguments.thresh, names, half=arguments.half)
+    print(f"Saved {' and '.join(map(str, files))}; it is within {error:.1e} of jdarknet")
 
 
 def pack(arguments: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ TRANSLATIONS = {
     "`clear=True`": "-clear",
     "`backup`": "-backup",
     "`names`": "-names",
+    "`half`": "-half",
     "`out`": "-out",
     "`holdout`": "-holdout",
     "give its network as `source`": "name its cfg with -weights_cfg",

@@ -1,17 +1,19 @@
-"""Classifiers and detectors as ONNX or StableHLO files, each checked before it is left on disk."""
+"""Classifiers and detectors as files for other runtimes, each checked before it is left on disk."""
 
+import contextlib
+import functools
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import jax
-import numpy as np
 
 from jdarknet import ops
 from jdarknet.exporting import check
+from jdarknet.exporting.runtimes import Run, open_program
+from jdarknet.exporting.writers import WRITERS, Source, half_onnx
+from jdarknet.formats import exports
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
-from jdarknet.layers.base import Shape
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import inference
 from jdarknet.network.variables import Params, State
@@ -21,7 +23,7 @@ from jdarknet.tasks.detect import last_head
 from jdarknet.tasks.task import Readout, task_of
 
 TOLERANCE = 1e-4
-Function = Callable[[Examples], Sequence[Array]]
+HALF_TOLERANCE = 2e-2
 
 
 def _readout(net: Network) -> Readout:
@@ -31,26 +33,25 @@ def _readout(net: Network) -> Readout:
     return readout
 
 
-def _write_onnx(function: Function, shape: Shape, outputs: list[str], metadata: dict, path: Path) -> Function:
-    try:
-        import onnx
-        import onnxruntime
-    except ImportError:
-        raise DarknetError('ONNX export needs the "onnx" extra: pip install onnx onnxruntime') from None
-    from jdarknet.exporting.onnx.translate import to_onnx
-
-    model = to_onnx(function, shape, "images", outputs)
-    onnx.helper.set_model_props(model, metadata)
-    path.write_bytes(model.SerializeToString())
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"images": x})
+def results_of(net: Network, thresh: float, heads: Sequence[Array], x: Examples) -> Sequence[Array]:
+    """What a file without NMS gives, from the outputs of the heads."""
+    return _readout(net).wrap(net, lambda _: tuple(heads), thresh)(x)
 
 
-def _write_stablehlo(function: Function, shape: Shape, outputs: list[str], metadata: dict, path: Path) -> Function:
-    example = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), np.float32)
-    exported = jax.export.export(jax.jit(function), platforms=("cpu", "cuda"))(example)
-    path.write_bytes(exported.serialize())
-    return jax.export.deserialize(bytearray(path.read_bytes())).call
+def _format(path: PathLike, nms: bool, half: bool) -> str:
+    kind = exports.format_of(path)
+    if kind is None:
+        raise DarknetError(f"{path}: the name must end in one of {', '.join(exports.FORMATS)}")
+    if half and kind != "ONNX":
+        raise DarknetError(f"{path}: `half` is only for .onnx files")
+    if nms and kind == "ncnn":
+        raise DarknetError(f"{path}: ncnn has no layer that sorts, so its files cannot include NMS")
+    for second in exports.files_of(path)[1:]:  # which the caller did not name
+        if second.exists() and not exports.is_ncnn_arrays(second):
+            raise DarknetError(
+                f"would overwrite {second}, which is no part of an ncnn export; move it, or write elsewhere"
+            )
+    return kind
 
 
 def export(
@@ -61,31 +62,33 @@ def export(
     nms: bool = False,
     thresh: float = 0.25,
     names: Sequence[str] | None = None,
+    *,
+    half: bool = False,
 ) -> float:
-    """Writes a .onnx or .stablehlo file that takes `images`, [batch, C, H, W] in [0, 1]. See docs/export.md.
+    """Writes a file for another runtime, which takes `images` in [0, 1]. See docs/export.md.
 
     Args:
         net: a classifier or a detector.
         params: from `load`.
         state: likewise.
-        path: its suffix chooses the format.
+        path: its suffix chooses the format: .onnx, .stablehlo, .param (ncnn, with a .bin beside it) or .tflite.
         nms: give a detector's final detections, above `thresh`, in place of every box and score.
         thresh: see `nms`.
         names: class names, for the ONNX metadata.
+        half: in an ONNX file, float16 for all but the input, the heads and the outputs.
 
     Returns:
         The largest difference that the self-check found, relative to the size of the values.
 
     Raises:
-        DarknetError: if that is more than 1e-4. No file is written then.
+        DarknetError: if that is more than 1e-4, or with `half` 2e-2. No file is written then.
 
     Example:
         >>> jd.export(net, params, state, "shapes.stablehlo") < 1e-4
         True
     """
-    write = {".onnx": _write_onnx, ".stablehlo": _write_stablehlo}.get(Path(path).suffix)
-    if write is None:
-        raise DarknetError(f"{path}: the name must end in .onnx or .stablehlo")
+    kind = _format(path, nms, half)
+    writer, tolerance = (half_onnx, HALF_TOLERANCE) if half else (WRITERS[kind], TOLERANCE)
     net = net.with_settings(precision="float32")
     readout, overlap = _readout(net), last_head(net).overlap if nms else ()
     classes = readout.class_count(net)
@@ -93,9 +96,7 @@ def export(
         raise DarknetError(f"there are {len(names)} names for {classes} classes")
     metadata = {"names": json.dumps(list(names or map(str, range(classes)))), "resize": readout.fit(net)}
     shape, forward = net.settings.input_shape, inference(net, params, state, layers=[*net.heads, *check.cuts(net)])
-
-    def results(heads: Sequence[Array], x: Examples) -> Sequence[Array]:
-        return readout.wrap(net, lambda _: tuple(heads), thresh)(x)
+    results = functools.partial(results_of, net, thresh)
 
     def suppressed(boxes: Array, scores: Array) -> Sequence[Array]:
         return fixed_nms(boxes, scores, thresh, 0.45, *overlap)
@@ -111,15 +112,22 @@ def export(
 
     probes = check.probes(shape)
     planes = probes.transpose(0, 3, 1, 2)
-    with jax.default_matmul_precision("highest"), replacing(path) as partial:
+    with jax.default_matmul_precision("highest"), contextlib.ExitStack() as stack:
+        partials = [stack.enter_context(replacing(file)) for file in exports.files_of(path)]
+
+        def written(function: Callable[[Examples], Sequence[Array]], outputs: list[str]) -> Run:
+            with ops.lowering_for("export"):
+                contents = writer(Source(function, planes.shape[1:], outputs, metadata))
+            for partial, content in zip(partials, contents):
+                partial.write_bytes(content)
+            return open_program(kind, partials, f"{path} was not written: {kind} cannot run it").run
+
         with ops.lowering_for("export"):
             leaves, tree = jax.tree.flatten(jax.eval_shape(everything, planes))
-            numbered = [f"checked_{index}" for index in range(len(leaves))]
-            run = write(lambda x: jax.tree.leaves(everything(x)), planes.shape[1:], numbered, metadata, partial)
-            theirs = jax.tree.unflatten(tree, run(planes))
+        numbered = [f"checked_{index}" for index in range(len(leaves))]
+        theirs = jax.tree.unflatten(tree, written(lambda x: jax.tree.leaves(everything(x)), numbered)(planes))
         error = check.largest_error(net, params, state, probes, theirs, results, suppressed)
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise DarknetError(f"{path} was not written: it differs from jdarknet by {error:.1e} of a map's size")
-        with ops.lowering_for("export"):
-            write(wanted, planes.shape[1:], [*readout.names, *["classes"] * nms], metadata, partial)(planes)
+        written(wanted, [*readout.names, *["classes"] * nms])(planes)
     return error

@@ -10,6 +10,7 @@ import numpy as np
 
 from jdarknet.formats import limits
 from jdarknet.formats.errors import DarknetError
+from jdarknet.formats.exports import refuse_as_weights
 from jdarknet.formats.files import PathLike, reading, replacing
 
 _LIMIT = 4 * limits.WEIGHTS + 20
@@ -59,6 +60,7 @@ class WeightsFile(NamedTuple):
 
 
 def open_weights(path: PathLike) -> WeightsFile:
+    refuse_as_weights(path)
     with reading(path, _LIMIT) as file:
         data, size = file.read(32), os.fstat(file.fileno()).st_size
     if re.match(rb"[\s -~]{32}", data):

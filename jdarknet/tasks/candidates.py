@@ -28,8 +28,8 @@ class Candidates(NamedTuple):
 
 
 class Selection(NamedTuple):
-    boxes: Float[Array, "batch slots 4"]
-    scores: Float[Array, "batch slots classes"]
+    boxes: Float[AnyArray, "batch slots 4"]
+    scores: Float[AnyArray, "batch slots classes"]
     first: tuple[Int[Array, " batch"], Candidates] | None  # the count of each image's, and as many as there is room for
 
 

@@ -14,11 +14,13 @@ from jdarknet.formats.datafile import DataFile
 from jdarknet.formats.errors import DarknetError
 from jdarknet.layers import hierarchy
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import Forward, inference
+from jdarknet.network.predictor import Forward, inference, specialize
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Examples, Rows
 from jdarknet.ops.resampling import reinterpret
 from jdarknet.tasks.pipeline import Pipeline
+
+VALIDATION_FIT: Fit = "crop"  # in both forks
 
 
 def class_count(net: Network) -> int:
@@ -71,7 +73,7 @@ def classifier(net: Network, params: Params, state: State, fit: Fit | None = Non
         (3,)
     """
     function = scorer(net, inference(net, params, state))
-    return Pipeline(net, lambda x: function(x)[0], fit or default_fit(net))
+    return Pipeline(net, specialize(lambda x: function(x)[0]), fit or default_fit(net))
 
 
 class Accuracy(NamedTuple):
@@ -93,8 +95,7 @@ def rank_of(scores: np.ndarray, label: int) -> int:
 
 
 def probabilities(net: Network, params: Params, state: State, examples: ClassificationSet) -> Iterator[np.ndarray]:
-    """Both forks crop to validate."""
-    return classifier(net, params, state, "crop").each(list(examples.images))
+    return classifier(net, params, state, VALIDATION_FIT).each(list(examples.images))
 
 
 def score_classifier(net: Network, params: Params, state: State, examples: ClassificationSet) -> Accuracy:

@@ -20,7 +20,7 @@ from jdarknet.formats.tree import ClassMap
 from jdarknet.layers.head import Decoded, Decoding, DetectionHead
 from jdarknet.network.functions import stream
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import Forward, inference
+from jdarknet.network.predictor import Forward, inference, specialize
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import Carry
 from jdarknet.ops.arrays import Array, Examples
@@ -64,6 +64,10 @@ def decoded(outputs: list[tuple[DetectionHead, Array]], decoding: Decoding) -> D
     return jnp.concatenate(boxes, 1), jnp.concatenate(scores, 1)
 
 
+def mapped_scores[Scores: (Array, np.ndarray)](scores: Scores, class_map: ClassMap | None) -> Scores:
+    return scores[..., np.array(class_map.classes)] if class_map else scores
+
+
 def decoder(
     net: Network,
     forward: Forward,
@@ -76,7 +80,7 @@ def decoder(
     def decode(x: Examples) -> tuple[Array, Array]:
         decoding = Decoding(x.shape[1:3], net.rules, thresh, None if class_map else hier)
         boxes, scores = decoded(head_outputs(net, forward, x), decoding)
-        return boxes, scores[..., np.array(class_map.classes)] if class_map else scores
+        return boxes, mapped_scores(scores, class_map)
 
     return decode
 
@@ -106,23 +110,13 @@ class Detector(Pipeline[Detections]):
     def __init__(
         self,
         net: Network,
-        params: Params,
-        state: State,
-        mode: Fit,
-        hier: float,
+        run: Callable[..., Selection],
+        letter_box: bool,
         class_map: ClassMap | None,
-        names: Sequence[str],
+        names: Sequence[str] = (),
+        step: Callable[..., tuple[Selection, Carry]] | None = None,
     ) -> None:
-        def select(forward: Forward, x: Examples, thresh: Array) -> Selection:
-            return candidates.selected(decoder(net, forward, thresh, hier, class_map)(x), thresh)
-
-        @jax.jit
-        def step(params: Params, state: State, carry: Carry | None, x: Array, thresh: Array) -> tuple[Selection, Carry]:
-            outputs, carry = stream(net, params, state, x[None], carry)
-            return select(lambda _: outputs, x, thresh), carry
-
-        stepping = functools.partial(step, *jax.tree.map(jnp.array, (params, state))) if net.is_recurrent else None
-        super().__init__(net, functools.partial(select, inference(net, params, state)), mode, stepping)
+        super().__init__(net, run, "letterbox" if letter_box else default_fit(net), step)
         self._head, self._names, self._options = last_head(net), names, _Options()
         self._class_count = len(class_map.classes) if class_map else self._head.classes
 
@@ -232,8 +226,19 @@ def detector(
         >>> found.image_size, found[0].score > 0.5
         ((256, 256), True)
     """
-    mode: Fit = "letterbox" if letter_box else default_fit(net)
-    prepared = Detector(net, params, state, mode, hier, class_map, _class_names(net, names, class_map))
+
+    def select(forward: Forward, x: Examples, thresh: Array) -> Selection:
+        return candidates.selected(decoder(net, forward, thresh, hier, class_map)(x), thresh)
+
+    @jax.jit
+    def step(params: Params, state: State, carry: Carry | None, x: Array, thresh: Array) -> tuple[Selection, Carry]:
+        outputs, carry = stream(net, params, state, x[None], carry)
+        return select(lambda _: outputs, x, thresh), carry
+
+    known_names = _class_names(net, names, class_map)
+    stepping = functools.partial(step, *jax.tree.map(jnp.array, (params, state))) if net.is_recurrent else None
+    run = specialize(functools.partial(select, inference(net, params, state)))
+    prepared = Detector(net, run, letter_box, class_map, known_names, stepping)
     return prepared.using(thresh=thresh, nms=nms, **options)
 
 

@@ -19,7 +19,7 @@ from jdarknet.data.packing import packed
 from jdarknet.data.parallel import one_ahead, ordered_map, workers
 from jdarknet.formats.errors import DarknetError
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import slice_size, specialize
+from jdarknet.network.predictor import slice_size
 from jdarknet.ops.arrays import Array
 from jdarknet.ops.target import require_own_process
 
@@ -76,14 +76,14 @@ class Pipeline[Result]:
     """
 
     def __init__(
-        self, net: Network, function: Callable[..., Any], mode: Fit, step: Callable[..., tuple[Any, Any]] | None = None
+        self, net: Network, run: Callable[..., Any], mode: Fit, step: Callable[..., tuple[Any, Any]] | None = None
     ) -> None:
-        """`step` is `function` for a recurrent network: it first takes the carry, and also returns the next one."""
+        """`step` is `run` for a recurrent network: it first takes the carry, and also returns the next one."""
         if len(net.settings.input_shape) != 3:
             raise DarknetError("this network takes a flat input, not images")
         self._settings, self._mode, self._step = net.settings, mode, step
         self._slice = slice_size(net)
-        self._run = specialize(function)
+        self._run = run
         self._bgr = False
         self._stopwatch: Stopwatch | None = None
 
@@ -138,7 +138,7 @@ class Pipeline[Result]:
         return chosen._through(read, size, self._run, eager)
 
     def _numbers(self) -> tuple[np.float32, ...]:
-        """What the function takes after the images."""
+        """What `run` takes after the images."""
         return ()
 
     def _fetch(self, outputs: Any) -> Iterator[Any]:

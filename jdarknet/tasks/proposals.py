@@ -11,7 +11,7 @@ from jdarknet import ops
 from jdarknet.data.detection_set import Sample
 from jdarknet.layers.head import Decoding, DetectionHead
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import inference
+from jdarknet.network.predictor import inference, specialize
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Array
 from jdarknet.tasks.detect import decoded, head_outputs, last_head
@@ -33,7 +33,7 @@ def proposer(net: Network, params: Params, state: State, thresh: float, hier: fl
     """Stretches each image, and gives its rows."""
     last_head(net)
     forward, decoding = inference(net, params, state), Decoding(net.settings.input_shape[:2], net.rules, thresh, hier)
-    return Pipeline(net, lambda x: rows_of(head_outputs(net, forward, x), decoding), "stretch")
+    return Pipeline(net, specialize(lambda x: rows_of(head_outputs(net, forward, x), decoding)), "stretch")
 
 
 def proposed(rows: np.ndarray, thresh: float) -> np.ndarray:

@@ -12,7 +12,7 @@ from jdarknet.augment.sources import Size
 from jdarknet.data.classification_set import ClassificationSet
 from jdarknet.data.images import ImageLike, read_header, read_image
 from jdarknet.network.graph import Network
-from jdarknet.network.predictor import Forward, inference
+from jdarknet.network.predictor import Forward, inference, specialize
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Array
 from jdarknet.tasks.classify import class_count, classifier, default_fit, scorer
@@ -30,7 +30,7 @@ def _averaging(net: Network, forward: Forward, size: Size, views: _Views) -> Pip
         (scores,) = scorer(net, forward)(jnp.concatenate(views(x)))
         return scores.reshape(-1, len(x), scores.shape[1]).mean(0)
 
-    return Pipeline(net.with_settings(height=size[0], width=size[1]), average, "stretch")
+    return Pipeline(net.with_settings(height=size[0], width=size[1]), specialize(average), "stretch")
 
 
 def _and_mirrored(x: Array) -> list[Array]:

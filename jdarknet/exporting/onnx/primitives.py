@@ -12,7 +12,7 @@ from jdarknet.exporting.onnx.builder import NCHW, Builder, Order, Value, integer
 Shape = tuple[Any, ...]
 
 
-def _order_of(shape: Shape, *operands: Value) -> Order:
+def order_of(shape: Shape, *operands: Value) -> Order:
     """That of the largest operand, which is then not transposed."""
     leader = max(
         operands, key=lambda value: (not value.constant, sum(size != 1 for size in value.shape), len(value.shape))
@@ -21,7 +21,7 @@ def _order_of(shape: Shape, *operands: Value) -> Order:
 
 
 def _elementwise(op: str, graph: Builder, shape: Shape, *operands: Value, attributes: Any = None, **_: Any) -> Value:
-    order = _order_of(shape, *operands)
+    order = order_of(shape, *operands)
     actual = tuple(n if any(v.shape and v.shape[axis] != 1 for v in operands) else 1 for axis, n in enumerate(shape))
     tensors = [np.reshape(v.tensor, ()) if v.scalar is not None else graph.tensor(v, order) for v in operands]
     return Value(graph.add(op, *tensors, **(attributes or {})), actual, order)
@@ -57,7 +57,7 @@ def _min(graph: Builder, shape: Shape, x: Value, y: Value, **_: Any) -> Value:
 
 def _select(graph: Builder, shape: Shape, which: Value, no: Value, yes: Value) -> Value:
     if which.constant:  # OpenCV 4 reads no boolean constant
-        marks = np.asarray(graph.tensor(which, order := _order_of(shape, no, yes)), np.float32)
+        marks = np.asarray(graph.tensor(which, order := order_of(shape, no, yes)), np.float32)
         which = Value(graph.add("Greater", marks, np.array(0, np.float32)), which.shape, order)
     return _elementwise("Where", graph, shape, which, yes, no)
 

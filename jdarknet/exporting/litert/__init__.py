@@ -1,0 +1,1 @@
+"""Our ONNX graphs as LiteRT flatbuffers, of builtin operators."""
