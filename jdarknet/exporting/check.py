@@ -20,6 +20,7 @@ from jdarknet.network.walk import alone
 from jdarknet.ops.arrays import Array
 
 _STRETCH = 16  # layers
+_HUGE = 1e30  # beyond this all is alike, as each runtime's exp overflows in its own way
 
 
 class Outputs(NamedTuple):
@@ -52,7 +53,7 @@ def _error(expected: np.ndarray, actual: np.ndarray, least_size: float) -> float
     """The largest difference, over the largest magnitude."""
     if np.isnan(expected).all():
         raise DarknetError("the network's outputs are not numbers, so there is nothing worth exporting")
-    expected, actual = (np.nan_to_num(array).astype(float) for array in (expected, actual))
+    expected, actual = (np.nan_to_num(array).astype(float).clip(-_HUGE, _HUGE) for array in (expected, actual))
     return float(abs(actual - expected).max() / max(abs(expected).max(), least_size, 1e-30))
 
 

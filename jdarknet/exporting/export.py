@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 
 import jax
+import numpy as np
 
 from jdarknet import ops
 from jdarknet.exporting import check
@@ -14,6 +15,7 @@ from jdarknet.exporting.writers import WRITERS, Source, half_onnx
 from jdarknet.formats import exports
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
+from jdarknet.network.functions import apply
 from jdarknet.network.graph import Network
 from jdarknet.network.predictor import inference
 from jdarknet.network.variables import Params, State
@@ -52,6 +54,19 @@ def _format(path: PathLike, nms: bool, half: bool) -> str:
                 f"would overwrite {second}, which is no part of an ncnn export; move it, or write elsewhere"
             )
     return kind
+
+
+def _require_half_range(net: Network, params: Params, state: State, x: np.ndarray) -> None:
+    """A CPU computes float16 layers in float32, so the self-check would not meet the overflow that a GPU does."""
+
+    @jax.jit
+    def peaks(params: Params, state: State) -> list[Array]:
+        return [abs(y).max() for y in apply(net, params, state, x, layers=range(len(net.nodes)))[0]]
+
+    with ops.lowering_for("plain"):
+        for index, peak in enumerate(jax.device_get(peaks(params, state))):
+            if peak > np.finfo(np.float16).max:
+                raise DarknetError(f"layer {index} reaches {peak:.1e}, which overflows float16; leave out `half`")
 
 
 def export(
@@ -111,6 +126,8 @@ def export(
         return outputs.suppressed or outputs.raw
 
     probes = check.probes(shape)
+    if half:
+        _require_half_range(net, params, state, probes)
     planes = probes.transpose(0, 3, 1, 2)
     with jax.default_matmul_precision("highest"), contextlib.ExitStack() as stack:
         partials = [stack.enter_context(replacing(file)) for file in exports.files_of(path)]

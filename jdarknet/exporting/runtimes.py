@@ -1,8 +1,11 @@
 """Exported files, each run on the CPU by its own runtime, which is not allowed a lower precision than the file's."""
 
 import contextlib
+import ctypes
+import io
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,6 +69,20 @@ def _stablehlo(path: Path) -> Program:
     return Program(exported.in_avals[0].shape[1:], lambda x: jax.device_get(call(x)))
 
 
+def _ncnn_reader(file: io.BufferedReader) -> Any:
+    """Given a path, ncnn would take the start of a longer file, such as another network's, and not say so."""
+    import ncnn
+
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+    class Reader(ncnn.DataReader):
+        def read(self, capsule: object, size: int) -> int:
+            return file.readinto((ctypes.c_char * size).from_address(address(capsule, None)))
+
+    return Reader()
+
+
 def _ncnn(path: Path, arrays: Path) -> Program:
     with imports_for("ncnn"):
         import ncnn
@@ -75,8 +92,9 @@ def _ncnn(path: Path, arrays: Path) -> Program:
     size = re.search(r"(?m)^Input .* 0=(\d+) 1=(\d+) 2=(\d+)", path.read_text("latin-1"))  # the binding hides it
     if not size or net.load_param(str(path)):
         raise ValueError("it is not a whole .param file")
-    if net.load_model(str(arrays)):
-        raise ValueError(f"{arrays} does not have all its arrays")
+    with arrays.open("rb") as file:
+        if net.load_model(_ncnn_reader(file)) or file.read(1):
+            raise ValueError(f"{arrays} does not hold the arrays that it lists")
 
     def extracted(extractor: Any, name: str) -> np.ndarray:
         failed, blob = extractor.extract(name)
@@ -131,7 +149,7 @@ def open_program(runtime: str, files: Sequence[Path], fault: str) -> Program:
         except DarknetError:
             raise
         except Exception as error:  # the runtimes' errors have no other base in common
-            raise DarknetError(f"{fault}: {' '.join(str(error).split())[:400]}") from None
+            raise DarknetError(f"{fault}: {textwrap.shorten(str(error) or repr(error), 400)}") from None
 
     with reported():
         program = _OPENERS[runtime](*files)

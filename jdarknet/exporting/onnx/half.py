@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from jdarknet.formats.errors import DarknetError
 
-LARGEST = float(np.finfo(np.float16).max)
+_LARGEST = float(np.finfo(np.float16).max)
 _WEIGHTED = {"Conv", "ConvTranspose", "MatMul"}
 # These keep the type that they are given. The rest work in float32, as a sum over a map or an exp would overflow.
 _FOLLOWING = {
@@ -18,7 +18,7 @@ _REFUSED = {"QuantizeLinear", "DequantizeLinear"}
 
 def _halved(constant: TensorProto) -> TensorProto:
     """Saturates, as the open end of a `Clip` must."""
-    array = numpy_helper.to_array(constant).clip(-LARGEST, LARGEST)
+    array = numpy_helper.to_array(constant).clip(-_LARGEST, _LARGEST)
     return numpy_helper.from_array(array.astype(np.float16), constant.name)
 
 
