@@ -68,6 +68,12 @@ def run_case(case: str, arguments: argparse.Namespace, folder: Path) -> dict[str
         peers = {"PyTorch": Runtime(runtimes.pytorch)}
     else:
         in_own_process(runtimes.write_plain_onnx, folder)
+    if "ncnn" in peers:
+        try:
+            in_own_process(runtimes.write_ncnn, folder)
+        except jd.DarknetError as error:
+            print(f"{cfg}: {error}", file=sys.stderr)
+            del peers["ncnn"]
     if binary:
         jd.save_cfg(net, folder / "xnor.cfg")
         ours = {

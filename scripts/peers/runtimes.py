@@ -209,20 +209,38 @@ def opencv(folder: Path) -> Settings:
         )
 
 
+def write_ncnn(folder: Path) -> None:
+    """By the route of `jd.export`, but stopping before the heads."""
+    import jdarknet as jd
+    from jdarknet.exporting.writers import WRITERS, Source
+    from jdarknet.network.predictor import inference
+
+    net, params, state = jd.load(folder / "net.cfg", folder / "net.weights")
+    ends = read_layers(folder)[1]
+    forward = inference(net, params, state, layers=ends)
+
+    def maps(planes: Any) -> list[Any]:
+        return [y.transpose(0, 3, 1, 2) if y.ndim == 4 else y for y in forward(planes.transpose(0, 2, 3, 1))]
+
+    with jd.ops.lowering_for("export"):
+        text, arrays = WRITERS["ncnn"](Source(maps, read_input(folder).shape[1:], [f"y{end}" for end in ends], {}))
+    (folder / "net.param").write_bytes(text)
+    (folder / "net.bin").write_bytes(arrays)
+
+
 def ncnn(folder: Path) -> Settings:
     import ncnn
 
-    from peers.ncnn_model import write_ncnn
-
-    names, images, net = write_ncnn(*read_layers(folder), folder), read_input(folder), ncnn.Net()
+    images, net = read_input(folder), ncnn.Net()
     net.opt.num_threads = CORES
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False
     net.load_param(str(folder / "net.param"))
     net.load_model(str(folder / "net.bin"))
+    names = net.output_names()
 
     def one(image: np.ndarray) -> list[np.ndarray]:
         with net.create_extractor() as extractor:
-            extractor.input("x", ncnn.Mat(image))
+            extractor.input("images", ncnn.Mat(image))
             return [np.array(extractor.extract(name)[1]) for name in names]
 
     yield lambda: [np.stack(ys) for ys in zip(*map(one, images))]
