@@ -56,6 +56,17 @@ def decode(head, y, size):
     return boxes.reshape(2, -1, 4), scores.reshape(2, -1, head.classes)
 
 
+def assert_like_the_c_program(outputs, net, data, first=0, tolerance=1e-4):
+    """`first` is the number, among the C program's outputs, of the network's first head."""
+    if heads := net.detection_heads:
+        decoded = [decode(head, data[f"y{n}"], data["x"].shape[1:3]) for n, head in enumerate(heads, first)]
+        results = [np.concatenate(parts, 1) for parts in zip(*decoded)]
+    else:
+        results = [(data["y0"].transpose(0, 3, 1, 2) if data["y0"].ndim == 4 else data["y0"]).reshape(2, -1)]
+    for actual, expected in zip(outputs, results, strict=True):
+        np.testing.assert_allclose(actual[:2], expected, atol=tolerance * abs(expected).max())
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_every_layer_matches_the_c_program(case, tmp_path):
     model, data = load(case.name)
@@ -76,15 +87,7 @@ def test_every_layer_matches_the_c_program(case, tmp_path):
     assert jd.export(*model, tmp_path / "net.onnx") <= 1e-4
     outputs = run(tmp_path / "net.onnx", data["x"][[0, 1, 0]])  # a batch size that the export never saw
     assert {len(output) for output in outputs} == {3}
-    if heads := model[0].detection_heads:
-        ys = [data["y2"]] if case.name == "region_alexeyab" else [data[f"y{n}"] for n in range(len(heads))]
-        decoded = [decode(head, y, data["x"].shape[1:3]) for head, y in zip(heads, ys)]
-        for actual, parts in zip(outputs, zip(*decoded), strict=True):
-            expected = np.concatenate(parts, 1)
-            np.testing.assert_allclose(actual[:2], expected, atol=1e-4 * abs(expected).max())
-    else:
-        expected = data["y0"].transpose(0, 3, 1, 2) if data["y0"].ndim == 4 else data["y0"]
-        np.testing.assert_allclose(outputs[0][:2], expected.reshape(2, -1), atol=1e-4 * abs(expected).max())
+    assert_like_the_c_program(outputs, model[0], data, first=2 if case.name == "region_alexeyab" else 0)
 
 
 @pytest.mark.parametrize("kind", ["default", "greedynms"])
