@@ -111,6 +111,12 @@ FLAGS: dict[str, dict[str, Any]] = {
     "seed": _value("TEXT", "the text to go on from", str, "\n\n"),
     "temp": _value("T", "the temperature", _within(float, 0, 1e6), 0.7),
     "nms": _switch("include non-maximum suppression"),
+    "half": _switch("use float16, in an ONNX file"),
+    "runtime": _value(
+        "NAME",
+        "onnxruntime (the default), openvino or opencv, to run an ONNX file",
+        choices=("onnxruntime", "openvino", "opencv"),
+    ),
     "names": _value("FILE", "class names"),
     "harm": _value("SHARE", "the change of the scores above which layers stay in floats", _within(float, 0), 0.04),
     "grid": _value("SECTION.key=A/B/C", "the values to try; repeatable", _assignment, [], action="append"),
