@@ -2,13 +2,15 @@
 
     python scripts/benchmark.py yolov4-tiny.cfg yolov4.cfg,size=416 yolov4-tiny.cfg,batch=8,train
 
-A case is a cfg, then any of: size=N, batch=N, steps=N (of a recurrent net), train. These add a runtime: jit (ours
-inside a user's), compiled (torch.compile, for training), export (our ONNX file in ONNX Runtime). Peers run xnor layers
-as float ones. Run it on an idle Linux machine, with the "benchmark" extra; `taskset` limits the cores.
+A case is a cfg, then any of: size=N, batch=N, steps=N (of a recurrent net), train, int8. These add a runtime: jit
+(ours inside a user's), compiled (torch.compile, for training), export (our ONNX file in ONNX Runtime). Peers run xnor layers
+as float ones. With int8, each runtime's own tool quantizes the network, and outputs need not agree. Run it on an idle
+Linux machine, with the "benchmark" extra; `taskset` limits the cores.
 """
 
 import argparse
 import importlib.metadata
+import math
 import os
 import sys
 import tempfile
@@ -18,7 +20,7 @@ from typing import Any
 
 from peers import runtimes
 from peers.darknet import CDarknet
-from peers.model import write_model
+from peers.model import read_input, write_model
 from peers.race import KEEP_MEMORY, Result, Runtime, in_own_process, median_time, race
 
 ROUGH = "OpenVINO's default"  # it may be bfloat16, and so is not held to agree
@@ -29,6 +31,10 @@ INFERENCE = {
     "ncnn": Runtime(runtimes.ncnn),
     "PyTorch": Runtime(runtimes.pytorch),
     ROUGH: Runtime(runtimes.openvino, {"precision": None}),
+}
+INT8 = {
+    "OpenVINO, int8": Runtime(runtimes.openvino, {"name": "{}.xml"}),
+    "ONNX Runtime, int8": Runtime(runtimes.onnxruntime, {"prefix": "int8_"}),
 }
 # Each runtime reads these when it starts. ONNX Runtime and ncnn have no such setting.
 AVX2 = {
@@ -80,11 +86,17 @@ def run_case(case: str, arguments: argparse.Namespace, folder: Path) -> dict[str
             "jdarknet": ours["jdarknet"]._replace(options={"cfg": "xnor.cfg"}),
             "jdarknet, float layers": ours["jdarknet"],
         }
+    if "int8" in options:
+        floats, images = jd.load(folder / "net.cfg", folder / "net.weights"), read_input(folder).transpose(0, 2, 3, 1)
+        jd.save_packed(*jd.quantize(*floats, list(images), harm=math.inf), folder / "net.packed")
+        in_own_process(runtimes.write_int8_peers, folder)
+        ours = {"jdarknet": Runtime(runtimes.jdarknet, {"weights": "net.packed"}), "jdarknet, floats": ours["jdarknet"]}
+        peers = INT8 | peers
     if "jit" in options:
         own_step, own_jit = Runtime(runtimes.jdarknet_own_step), Runtime(runtimes.jdarknet, {"own_jit": True})
         ours["in a user's jit"] = own_step if "train" in options else own_jit
     if "export" in options:
-        jd.export(*jd.load(folder / "net.cfg", folder / "net.weights"), folder / "ours.onnx")
+        jd.export(*jd.load(folder / "net.cfg", folder / "net.weights"), folder / "our_plain.onnx")
         ours["our export"] = Runtime(runtimes.exported)
     if arguments.other_python:
         ours["jdarknet, other JAX"] = ours["jdarknet"]._replace(python=arguments.other_python)
@@ -99,6 +111,7 @@ def run_case(case: str, arguments: argparse.Namespace, folder: Path) -> dict[str
     name = (
         f"{Path(cfg).stem} {model['size'][0]}"
         + (f", batch {batch}" if batch > 1 else "")
+        + (", int8" if "int8" in options else "")
         + (", training" if "train" in options else "")
     )
     flops = model["flops"] * (3 if "train" in options else 1)
@@ -119,7 +132,7 @@ def report(row: dict[str, Any], peak: float) -> bool:
             "" if value is None else f"{value:{form}}"
             for value, form in zip((result.memory, result.first, result.error), (".0f", ".1f", ".0e"))
         )
-        wrong = name != ROUGH and not (result.error or 0) <= AGREEMENT
+        wrong = name not in (ROUGH, *INT8) and not (result.error or 0) <= AGREEMENT
         agreed &= not wrong
         print(
             f"  {name:24}{1000 * result.seconds:9.2f}{result.ratio:8.2f}"

@@ -5,15 +5,17 @@ a stretch is short and ends before any of those, and the next starts from the gr
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jdarknet import ops
 from jdarknet.augment.resizing import resize
 from jdarknet.formats.errors import DarknetError
 from jdarknet.layers.base import Shape
+from jdarknet.layers.int8 import Quantizable
 from jdarknet.network.graph import INPUT, Network, Node
 from jdarknet.network.variables import Params, State
 from jdarknet.network.walk import alone
@@ -27,6 +29,7 @@ class Outputs(NamedTuple):
     maps: Sequence[Array]  # of the `cuts`
     raw: Sequence[Array]  # boxes and scores, or scores
     suppressed: Sequence[Array]  # if NMS is included
+    rounded: Mapping[int, Array]  # the input of each int8 layer. Near a tie, runtimes may choose either level
 
 
 def _ends_in_logistic(node: Node) -> bool:
@@ -34,12 +37,23 @@ def _ends_in_logistic(node: Node) -> bool:
     return getattr(node.layer, "activation", "") == "logistic"
 
 
+def _rounds_input(node: Node) -> bool:
+    return isinstance(node.layer, Quantizable) and node.layer.int8
+
+
+def rounded_inputs(net: Network, state: State, values: Mapping[int, Array]) -> dict[int, Array]:
+    nodes = {index: node for index, node in enumerate(net.nodes) if _rounds_input(node)}
+    return {
+        index: ops.quantize(values[node.sources[0]], *state[node.name]["input_range"]) for index, node in nodes.items()
+    }
+
+
 def cuts(net: Network) -> list[int]:
-    """The layers whose outputs enter a head or its logistic, or are reduced to signs, and some on the way."""
+    """The layers whose outputs enter a head or its logistic, or are reduced to signs or levels, and some on the way."""
     heads = [net.nodes[index] for index in net.heads]
     feeders = [net.nodes[source] for node in heads for source in node.sources if source != INPUT]
-    sensitive = [*heads, *filter(_ends_in_logistic, feeders), *(node for node in net.nodes if node.layer.takes_signs)]
-    ends = [*sensitive, *net.nodes[::_STRETCH]]
+    coarse = [node for node in net.nodes if node.layer.takes_signs or _rounds_input(node)]
+    ends = [*heads, *filter(_ends_in_logistic, feeders), *coarse, *net.nodes[::_STRETCH]]
     return sorted({source for node in ends for source in node.sources} - {INPUT})
 
 
@@ -69,10 +83,11 @@ def largest_error(
     def ours(params: Params, state: State, x: Array, theirs: Outputs) -> tuple[Outputs, list]:
         given, values, own = dict(zip(cuts(net), theirs.maps)), {INPUT: x}, []
         for index, node in enumerate(net.nodes):
-            own.append(alone(net, params, state, node, *(values[source] for source in node.sources)))
+            inputs = [theirs.rounded[index]] if _rounds_input(node) else [values[source] for source in node.sources]
+            own.append(alone(net, params, state, node, *inputs))
             values[index] = given.get(index, own[index])
         raw = results([own[index] for index in net.heads], x)
-        outputs = Outputs([own[index] for index in given], raw, suppress(*theirs.raw) if theirs.suppressed else ())
+        outputs = Outputs([own[index] for index in given], raw, suppress(*theirs.raw) if theirs.suppressed else (), {})
         return outputs, [_hidden_size(net.nodes[index], values) for index in given]
 
     def compared(outputs: Outputs) -> list[np.ndarray]:

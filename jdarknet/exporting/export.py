@@ -15,29 +15,25 @@ from jdarknet.exporting.writers import WRITERS, Source, half_onnx
 from jdarknet.formats import exports
 from jdarknet.formats.errors import DarknetError
 from jdarknet.formats.files import PathLike, replacing
+from jdarknet.layers.base import Layer
+from jdarknet.layers.int8 import Quantizable
+from jdarknet.network.editing import without_batch_norm
 from jdarknet.network.functions import apply
-from jdarknet.network.graph import Network
+from jdarknet.network.graph import INPUT, Network
 from jdarknet.network.predictor import inference
 from jdarknet.network.variables import Params, State
 from jdarknet.ops.arrays import Array, Examples
 from jdarknet.ops.suppression import fixed_nms
 from jdarknet.tasks.detect import last_head
-from jdarknet.tasks.task import Readout, task_of
+from jdarknet.tasks.task import readout_of
 
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 2e-2
 
 
-def _readout(net: Network) -> Readout:
-    readout = task_of(net).readout
-    if readout is None or net.is_recurrent or len(net.settings.input_shape) != 3:
-        raise DarknetError("only classifiers and detectors of single images can be exported")
-    return readout
-
-
 def results_of(net: Network, thresh: float, heads: Sequence[Array], x: Examples) -> Sequence[Array]:
     """What a file without NMS gives, from the outputs of the heads."""
-    return _readout(net).wrap(net, lambda _: tuple(heads), thresh)(x)
+    return readout_of(net).wrap(net, lambda _: tuple(heads), thresh)(x)
 
 
 def _format(path: PathLike, nms: bool, half: bool) -> str:
@@ -54,6 +50,10 @@ def _format(path: PathLike, nms: bool, half: bool) -> str:
                 f"would overwrite {second}, which is no part of an ncnn export; move it, or write elsewhere"
             )
     return kind
+
+
+def _is_int8(layer: Layer) -> bool:
+    return isinstance(layer, Quantizable) and layer.rounds_weights
 
 
 def _require_half_range(net: Network, params: Params, state: State, x: np.ndarray) -> None:
@@ -104,13 +104,18 @@ def export(
     """
     kind = _format(path, nms, half)
     writer, tolerance = (half_onnx, HALF_TOLERANCE) if half else (WRITERS[kind], TOLERANCE)
+    if any(map(_is_int8, net.layers)) and (half or kind in ("ncnn", "LiteRT")):
+        route = "`half`" if half else kind
+        raise DarknetError(f"{path}: {route} is for float networks; export this int8 one as .onnx, or its float weights")
     net = net.with_settings(precision="float32")
-    readout, overlap = _readout(net), last_head(net).overlap if nms else ()
+    net, params, state = without_batch_norm(net, params, state, _is_int8)  # its scales join those of the filters
+    readout, overlap = readout_of(net), last_head(net).overlap if nms else ()
     classes = readout.class_count(net)
     if names is not None and len(names) != classes:
         raise DarknetError(f"there are {len(names)} names for {classes} classes")
     metadata = {"names": json.dumps(list(names or map(str, range(classes)))), "resize": readout.fit(net)}
-    shape, forward = net.settings.input_shape, inference(net, params, state, layers=[*net.heads, *check.cuts(net)])
+    shape, cuts = net.settings.input_shape, check.cuts(net)
+    forward = inference(net, params, state, packed=False, layers=[*net.heads, *cuts])
     results = functools.partial(results_of, net, thresh)
 
     def suppressed(boxes: Array, scores: Array) -> Sequence[Array]:
@@ -119,7 +124,8 @@ def export(
     def everything(planes: Examples) -> check.Outputs:
         maps, count = forward(x := planes.transpose(0, 2, 3, 1)), len(net.heads)
         raw = results(maps[:count], x)
-        return check.Outputs(maps[count:], raw, suppressed(*raw) if nms else ())
+        rounded = check.rounded_inputs(net, state, {INPUT: x, **dict(zip(cuts, maps[count:]))})
+        return check.Outputs(maps[count:], raw, suppressed(*raw) if nms else (), rounded)
 
     def wanted(planes: Examples) -> Sequence[Array]:
         outputs = everything(planes)

@@ -75,8 +75,7 @@ class Quantizable(Binarizable):
 
 
 def _followed(known: Array, x: Array) -> Array:
-    """Moves towards the mean of the images' extremes, which no size of batch changes. An empty range starts there."""
-    images = x.reshape(len(x), -1).astype(known.dtype)
-    extremes = jnp.stack([images.min(1).sum(), images.max(1).sum()])
-    mean = sharing.total(extremes, x) / (len(x) * sharing.devices(x))
-    return jnp.where(known.any(), known + _RANGE_RATE * (mean - known), mean)
+    """Moves towards the batch's extremes. An empty range starts there."""
+    by_device = sharing.gathered(jnp.stack([x.min(), x.max()])[None].astype(known.dtype), steps=1)
+    extremes = jnp.stack([by_device.min(), by_device.max()])
+    return jnp.where(known.any(), known + _RANGE_RATE * (extremes - known), extremes)

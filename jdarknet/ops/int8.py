@@ -40,17 +40,22 @@ class Grid(NamedTuple):
     def step(self) -> Array:
         return 1 / self.scale
 
+    def nearest(self, x: Floats) -> Floats:
+        """The level, as a float."""
+        return jnp.clip(x * self.scale, self.lowest, self.highest).round().astype(x.dtype)
+
+    def covers(self, x: Floats) -> Array:
+        scaled = x * self.scale
+        return (scaled >= self.lowest - 0.5) & (scaled <= self.highest + 0.5)
+
     def levels(self, x: Floats) -> Floats:
-        """As floats, with the slope of the unrounded x·scale where that is inside the range."""
+        """`nearest`, with the gradient of `quantize`."""
+        return straight_through(self.nearest, lambda x: jnp.where(self.covers(x), self.scale, 0), name="quantize")(x)
 
-        def nearest(x: Floats) -> Floats:
-            return jnp.clip(x * self.scale, self.lowest, self.highest).round().astype(x.dtype)
 
-        def slope(x: Floats) -> Floats:
-            scaled = x * self.scale
-            return jnp.where((scaled >= self.lowest - 0.5) & (scaled <= self.highest + 0.5), self.scale, 0)
-
-        return straight_through(nearest, slope, name="quantize")(x)
+@jax.jit  # the ONNX export knows it by its name
+def _on_grid(x: Floats, grid: Grid) -> Floats:
+    return (grid.nearest(x) * grid.step).astype(x.dtype)
 
 
 def quantize(x: Floats, low: Array | float, high: Array | float) -> Floats:
@@ -73,7 +78,7 @@ def quantize(x: Floats, low: Array | float, high: Array | float) -> Floats:
     """
     x = jnp.asarray(x)
     grid = Grid.over(*jax.lax.stop_gradient((jnp.asarray(low, jnp.float32), jnp.asarray(high, jnp.float32))))
-    return (grid.levels(x) * grid.step).astype(x.dtype)
+    return straight_through(lambda x: _on_grid(x, grid), grid.covers, name="quantize")(x)
 
 
 def filter_peaks(weights: Floats) -> PerChannel:
@@ -113,7 +118,7 @@ def quantize_weights(weights: Floats) -> Floats:
         >>> print(jd.ops.quantize_weights(jnp.array([[-127.0], [0.0], [63.7]])).ravel())
         [-127.    0.   64.]
     """
-    return straight_through(rounded_weights, name="quantize_weights")(weights)
+    return straight_through(jax.jit(rounded_weights), name="quantize_weights")(weights)
 
 
 def integer_conv(x: Map, grid: Grid, levels: Floats, window: Window, groups: int) -> Map:

@@ -23,7 +23,7 @@ from jdarknet.tasks.task import readout_of
 
 _CALIBRATION_IMAGES = 128
 _TRIAL_IMAGES = 24
-_LEAST_CHANNELS = 16  # and filters, in a group. With fewer, integers save less time than rounding the input takes
+_LEAST_CHANNELS = 48  # and filters, in a group. With fewer, integers save less time than rounding the input takes
 
 
 def _is_foldable(layer: Layer) -> bool:

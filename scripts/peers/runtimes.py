@@ -3,6 +3,7 @@
 import concurrent.futures
 import itertools
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,21 +15,24 @@ from peers.model import read_input, read_layers
 
 Settings = Iterator[Callable[[], Any]]
 CORES = len(os.sched_getaffinity(0))
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report its use
 
 
-def _jdarknet(folder: Path, precision: str, cfg: str) -> tuple[Any, ...]:
+def _jdarknet(folder: Path, precision: str, cfg: str, weights: str = "net.weights") -> tuple[Any, ...]:
     import jax
 
     import jdarknet as jd
 
     data = np.load(folder / "data.npz")
     batch = data["x"].shape[1 if data["x"].ndim == 3 else 0]
-    model = jd.load(folder / cfg, folder / "net.weights", overrides={"net.batch": batch, "net.precision": precision})
+    model = jd.load(folder / cfg, folder / weights, overrides={"net.batch": batch, "net.precision": precision})
     return jax, jd, model, *jax.device_put((data["x"], data["truth"]))
 
 
-def jdarknet(folder: Path, precision: str = "float32", cfg: str = "net.cfg", own_jit: bool = False) -> Settings:
-    jax, jd, model, x, _ = _jdarknet(folder, precision, cfg)
+def jdarknet(
+    folder: Path, precision: str = "float32", cfg: str = "net.cfg", own_jit: bool = False, weights: str = "net.weights"
+) -> Settings:
+    jax, jd, model, x, _ = _jdarknet(folder, precision, cfg, weights)
     predict = jax.jit(jd.predictor(*model)) if own_jit else jd.predictor(*model)
     del model
 
@@ -131,7 +135,29 @@ def write_plain_onnx(folder: Path) -> None:
         torch.onnx.export(model, (images,), folder / name, input_names=["images"], opset_version=18, dynamo=False)
 
 
-def onnxruntime(folder: Path, name: str = "plain.onnx") -> Settings:
+def write_int8_peers(folder: Path) -> None:
+    """PyTorch's export, as each runtime's own tool quantizes it by default."""
+    import nncf
+    import openvino
+    from onnxruntime import quantization
+
+    class Once(quantization.CalibrationDataReader):
+        def __init__(self, images: np.ndarray) -> None:
+            self.left = [{"images": images}]
+
+        def get_next(self) -> Any:
+            return self.left.pop() if self.left else None
+
+    x = read_input(folder)
+    for stem, images in {"plain": x, "single": x[:1]}.items() if len(x) > 1 else [("plain", x)]:
+        source = folder / f"{stem}.onnx"
+        model = nncf.quantize(openvino.Core().read_model(source), nncf.Dataset([images]), subset_size=1)
+        openvino.save_model(model, folder / f"{stem}.xml", compress_to_fp16=False)
+        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(source, folder / f"int8_{stem}.onnx", Once(images), **options)
+
+
+def onnxruntime(folder: Path, prefix: str = "") -> Settings:
     import onnxruntime
 
     def session(name: str, threads: int) -> Any:
@@ -139,10 +165,10 @@ def onnxruntime(folder: Path, name: str = "plain.onnx") -> Settings:
         options.intra_op_num_threads = threads
         return onnxruntime.InferenceSession(folder / name, options, ["CPUExecutionProvider"])
 
-    whole, x = session(name, CORES), read_input(folder)
+    whole, x = session(f"{prefix}plain.onnx", CORES), read_input(folder)
     yield lambda: whole.run(None, {"images": x})
     if len(x) > 1:  # for throughput, one image a core
-        single, pool = session("single.onnx", 1), concurrent.futures.ThreadPoolExecutor(CORES)
+        single, pool = session(f"{prefix}single.onnx", 1), concurrent.futures.ThreadPoolExecutor(CORES)
 
         def run() -> None:
             list(pool.map(lambda image: single.run(None, {"images": image[None]}), x))
@@ -152,7 +178,7 @@ def onnxruntime(folder: Path, name: str = "plain.onnx") -> Settings:
 
 def exported(folder: Path) -> Settings:
     """Our own ONNX file, which `jd.export` has checked, in ONNX Runtime."""
-    session = next(onnxruntime(folder, "ours.onnx"))
+    session = next(onnxruntime(folder, "our_"))
 
     def run() -> None:
         session()
@@ -160,22 +186,19 @@ def exported(folder: Path) -> Settings:
     yield run
 
 
-def openvino(folder: Path, precision: str | None = "f32") -> Settings:
+def openvino(folder: Path, precision: str | None = "f32", name: str = "{}.onnx") -> Settings:
     """Without a precision it chooses its own, which is bfloat16 where the processor has that."""
-    import sys
-
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report its use
     import openvino
 
-    def compiled(name: str, hint: str) -> Any:
+    def compiled(stem: str, hint: str) -> Any:
         options = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": CORES}
         options |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
-        return openvino.Core().compile_model(folder / name, "CPU", options)
+        return openvino.Core().compile_model(folder / name.format(stem), "CPU", options)
 
-    request, x = compiled("plain.onnx", "LATENCY").create_infer_request(), read_input(folder)
+    request, x = compiled("plain", "LATENCY").create_infer_request(), read_input(folder)
     yield lambda: request.infer([x], share_inputs=True, share_outputs=True).to_tuple()
     if len(x) > 1:
-        queue = openvino.AsyncInferQueue(compiled("single.onnx", "THROUGHPUT"))
+        queue = openvino.AsyncInferQueue(compiled("single", "THROUGHPUT"))
 
         def run() -> None:
             for image in x:

@@ -4,8 +4,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from jdarknet.formats.errors import DarknetError
-
 _LARGEST = float(np.finfo(np.float16).max)
 _WEIGHTED = {"Conv", "ConvTranspose", "MatMul"}
 # These keep the type that they are given. The rest work in float32, as a sum over a map or an exp would overflow.
@@ -13,7 +11,6 @@ _FOLLOWING = {
     *("Add", "Sub", "Mul", "Max", "Min", "Relu", "LeakyRelu", "Clip", "Mish", "Sigmoid", "Tanh"),
     *("MaxPool", "Resize", "Concat", "Slice", "Split", "Pad", "Reshape", "Transpose", "Unsqueeze"),
 }
-_REFUSED = {"QuantizeLinear", "DequantizeLinear"}
 
 
 def _halved(constant: TensorProto) -> TensorProto:
@@ -25,8 +22,6 @@ def _halved(constant: TensorProto) -> TensorProto:
 def to_half(model: onnx.ModelProto) -> None:
     """Changes the model in place. Its body is all that leads to a layer with weights."""
     graph = model.graph
-    if refused := sorted(_REFUSED.intersection(node.op_type for node in graph.node)):
-        raise DarknetError(f"float16 export does not cover this network, which uses `{refused[0]}`; leave out `half`")
     constants = {each.name: each for each in graph.initializer}  # each has one reader
     halves: set[str] = set()
     casts: set[str] = set()

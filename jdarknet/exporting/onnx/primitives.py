@@ -8,6 +8,7 @@ import numpy as np
 from onnx import helper
 
 from jdarknet.exporting.onnx.builder import NCHW, Builder, Order, Value, integers
+from jdarknet.ops import int8
 
 Shape = tuple[Any, ...]
 
@@ -76,7 +77,7 @@ _negated_erf = _then(functools.partial(_elementwise, "Erf"), "Neg")
 def _conv(graph: Builder, shape: Shape, x: Value, weights: Value, **params: Any) -> Value:
     (top, bottom), (left, right) = params["padding"]
     kernel = graph.tensor(weights, (3, 2, 0, 1))
-    geometry = {"kernel_shape": kernel.shape[2:], "dilations": params["rhs_dilation"]}
+    geometry = {"kernel_shape": weights.shape[:2], "dilations": params["rhs_dilation"]}
     if params["lhs_dilation"] == (1, 1):
         geometry |= {"strides": params["window_strides"], "group": params["feature_group_count"]}
         tensor = graph.add("Conv", graph.tensor(x, NCHW), kernel, pads=[top, left, bottom, right], **geometry)
@@ -203,6 +204,20 @@ def _resize(graph: Builder, shape: Shape, x: Value, **_: Any) -> Value:
     return Value(graph.add("Resize", graph.tensor(x, NCHW), "", scales, **how), shape, NCHW)
 
 
+def _quantized(graph: Builder, shape: Shape, x: Value, scale: Value, lowest: Value, highest: Value, **_: Any) -> Value:
+    grid = np.reshape(1 / graph.tensor(scale), ()), np.array(-graph.tensor(lowest), np.uint8)
+    return x._replace(tensor=graph.add("DequantizeLinear", graph.add("QuantizeLinear", x.tensor, *grid), *grid))
+
+
+def _quantized_weights(graph: Builder, shape: Shape, weights: Value, **_: Any) -> Value:
+    """Stored in the order in which their reader takes them, so that nothing stands between the two."""
+    array, order = graph.tensor(weights), (3, 2, 0, 1) if len(shape) == 4 else (0, 1)
+    levels, peaks = np.asarray(int8.weight_levels(array), np.int8), np.asarray(int8.filter_peaks(array))
+    steps = np.where(peaks > 0, peaks, 1) / int8.WEIGHT_LEVELS
+    inputs = levels.transpose(order), steps, np.zeros(len(steps), np.int8)
+    return Value(graph.add("DequantizeLinear", *inputs, axis=order.index(len(shape) - 1)), shape, order)
+
+
 _OPERATORS = {
     **{name: name.capitalize() for name in ("abs", "and", "div", "exp", "floor", "log", "mul", "neg", "not", "or")},
     **{name: name.capitalize() for name in ("pow", "round", "sign", "sqrt", "sub", "xor")},
@@ -254,5 +269,7 @@ WHOLE: dict[str, Callable[..., Any]] = {
     # Jitted functions, by name, that ONNX has whole.
     "take_along_axis": _take,
     "repeat_pixels": _resize,
+    "_on_grid": _quantized,
+    "rounded_weights": _quantized_weights,
     "_mish": functools.partial(_elementwise, "Mish"),  # our formula would overflow in float16
 }

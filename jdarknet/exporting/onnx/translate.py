@@ -13,6 +13,8 @@ from jdarknet.exporting.onnx.builder import BATCH, Builder, Value
 from jdarknet.exporting.onnx.primitives import LAZY, WHOLE
 from jdarknet.formats.errors import DarknetError
 
+_NEVER_FOLDED = ("broadcast_in_dim", "rounded_weights")  # their results are larger than what they are made of
+
 
 def _constant(array: Any, aval: Any) -> Value:
     return Value.of(np.asarray(array, aval.dtype), aval.shape)
@@ -37,7 +39,7 @@ def _equation(graph: Builder, equation: Any, operands: list[Value]) -> list[Valu
     shapes, inner = [var.aval.shape for var in equation.outvars], params.get("jaxpr", params.get("call_jaxpr"))
     if name in ("jit", "custom_vjp_call", "custom_jvp_call", "checkpoint", "remat2"):
         return _translate(graph, inner, operands)
-    if name != "broadcast_in_dim" and all(
+    if name not in _NEVER_FOLDED and all(
         v.constant and v.shape == var.aval.shape for v, var in zip(operands, equation.invars)
     ):
         arrays = jax.tree.leaves(primitive.bind(*map(graph.tensor, operands), **params))
