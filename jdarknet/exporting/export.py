@@ -106,7 +106,9 @@ def export(
     writer, tolerance = (half_onnx, HALF_TOLERANCE) if half else (WRITERS[kind], TOLERANCE)
     if any(map(_is_int8, net.layers)) and (half or kind in ("ncnn", "LiteRT")):
         route = "`half`" if half else kind
-        raise DarknetError(f"{path}: {route} is for float networks; export this int8 one as .onnx, or its float weights")
+        raise DarknetError(
+            f"{path}: {route} is for float networks; export this int8 one as .onnx, or its float weights"
+        )
     net = net.with_settings(precision="float32")
     net, params, state = without_batch_norm(net, params, state, _is_int8)  # its scales join those of the filters
     readout, overlap = readout_of(net), last_head(net).overlap if nms else ()

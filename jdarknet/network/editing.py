@@ -14,6 +14,7 @@ from jdarknet.layers.base import Layer, Slot
 from jdarknet.network.graph import Network, Node
 from jdarknet.network.variables import Params, State, assemble, images_seen, lookup
 from jdarknet.ops.arrays import AnyArray
+from jdarknet.ops.sweeps import per_channel
 
 type Model = tuple[Network, Params, State]
 
@@ -54,7 +55,9 @@ def without_batch_norm(
             return arrays[name]
         own = {key.removeprefix(sublayer): array for key, array in arrays.items() if key.startswith(sublayer)}
         scale, shift = folded(own, own["biases"])
-        return {"biases": shift, "weights": own["weights"] * scale}.get(short_name, arrays[name])
+        return {"biases": shift, "weights": own["weights"] * per_channel(scale, own["weights"])}.get(
+            short_name, arrays[name]
+        )
 
     return edited, *assemble(edited, value, images_seen(state))
 

@@ -93,7 +93,11 @@ def _conv(graph: Builder, shape: Shape, x: Value, weights: Value, **params: Any)
 def _max_pool(graph: Builder, shape: Shape, x: Value, **params: Any) -> Value:
     _, (top, bottom), (left, right), _ = params["padding"]
     geometry = {"kernel_shape": params["window_dimensions"][1:3], "strides": params["window_strides"][1:3]}
-    return Value(graph.add("MaxPool", graph.tensor(x, NCHW), pads=[top, left, bottom, right], **geometry), shape, NCHW)
+    tensor = graph.tensor(x, NCHW)
+    if any(node.op == "QuantizeLinear" for node in graph.makers.values()):
+        # OpenCV 5 takes a pool's input for int8 if first operands lead back to a rounding. This ends that trail.
+        tensor = graph.add("Mul", np.ones((), np.float32), tensor)
+    return Value(graph.add("MaxPool", tensor, pads=[top, left, bottom, right], **geometry), shape, NCHW)
 
 
 def _matmul(graph: Builder, shape: Shape, x: Value, y: Value, dimension_numbers: Any, **_: Any) -> Value:
@@ -210,11 +214,11 @@ def _quantized(graph: Builder, shape: Shape, x: Value, scale: Value, lowest: Val
 
 
 def _quantized_weights(graph: Builder, shape: Shape, weights: Value, **_: Any) -> Value:
-    """Stored in the order in which their reader takes them, so that nothing stands between the two."""
+    """In the order in which their reader takes them. With signed ones, ONNX Runtime's sums saturate on AVX2."""
     array, order = graph.tensor(weights), (3, 2, 0, 1) if len(shape) == 4 else (0, 1)
-    levels, peaks = np.asarray(int8.weight_levels(array), np.int8), np.asarray(int8.filter_peaks(array))
+    levels, peaks = np.asarray(int8.weight_levels(array) + 128, np.uint8), np.asarray(int8.filter_peaks(array))
     steps = np.where(peaks > 0, peaks, 1) / int8.WEIGHT_LEVELS
-    inputs = levels.transpose(order), steps, np.zeros(len(steps), np.int8)
+    inputs = levels.transpose(order), steps, np.full(len(steps), 128, np.uint8)
     return Value(graph.add("DequantizeLinear", *inputs, axis=order.index(len(shape) - 1)), shape, order)
 
 
