@@ -3,9 +3,9 @@
     python scripts/benchmark.py yolov4-tiny.cfg yolov4.cfg,size=416 yolov4-tiny.cfg,batch=8,train
 
 A case is a cfg, then any of: size=N, batch=N, steps=N (of a recurrent net), train, int8. These add a runtime: jit
-(ours inside a user's), compiled (torch.compile, for training), export (our ONNX file in ONNX Runtime). Peers run xnor layers
-as float ones. With int8, each runtime's own tool quantizes the network, and outputs need not agree. Run it on an idle
-Linux machine, with the "benchmark" extra; `taskset` limits the cores.
+(ours inside a user's), compiled (torch.compile, for training), export (our ONNX file in ONNX Runtime). Peers run xnor
+layers as float ones. With int8, each runtime's own tool quantizes the network, and outputs need not agree. Run it on an
+idle Linux machine, with the "benchmark" extra; `taskset` limits the cores.
 """
 
 import argparse

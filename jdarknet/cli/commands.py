@@ -108,7 +108,9 @@ COMMANDS = {
     "export": Command(
         "model.export", "CFG WEIGHTS OUT", "nms thresh names half", "write OUT.onnx, .param, .tflite or .stablehlo"
     ),
-    "pack": Command("model.pack", "CFG WEIGHTS OUT", "", "store each binary weight as one bit"),
+    "pack": Command(
+        "model.pack", "CFG WEIGHTS OUT", "", "store each binary weight as a bit, and each int8 one as a byte"
+    ),
     "quantize": Command(
         "quantize.quantize", "DATA CFG WEIGHTS OUT", "harm", "round to 8 bits, and compare size, speed and score"
     ),

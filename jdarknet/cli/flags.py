@@ -66,7 +66,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "clear": _switch("count iterations from 0, whatever the weights have seen"),
     "weights_cfg": _value("CFG", "the cfg that WEIGHTS came from: keep every layer that fits"),
     "teacher": _value("WEIGHTS", "the network to distil from, with distill= in [net]"),
-    "teacher_cfg": _value("CFG", "the teacher's cfg (default: this one, with no binary layer)"),
+    "teacher_cfg": _value("CFG", "the teacher's cfg (default: this one, with no binary or int8 layer)"),
     "backup": _value("FOLDER", "where the run is saved, instead of the .data file's backup"),
     "cache_mb": _value("N", "each device's memory for decoded images; by default a sixteenth of it", _INDEX),
     "map": _switch("measure mAP while training, and keep the best weights"),

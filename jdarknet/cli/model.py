@@ -22,7 +22,9 @@ def _size(shape: Shape) -> str:
 def _details(index: int, node: Node) -> str:
     given = node.layer.given()
     words = [f"{given['size']}x{given['size']}/{given.get('stride', 1)}"] if "size" in given else []
-    words += [name for name in ("binary", "xnor") if given.get(name)] + [given.get("activation", "")]
+    words += [name for name in ("binary", "xnor", "int8_weights", "int8") if given.get(name)] + [
+        given.get("activation", "")
+    ]
     if given.get("groups", 1) > 1:
         words.append(f"groups {given['groups']}")
     if node.sources != (index - 1,):

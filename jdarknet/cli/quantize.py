@@ -17,6 +17,7 @@ from jdarknet.data.classification_set import ClassificationSet, read_classificat
 from jdarknet.data.detection_set import read_detection_set
 from jdarknet.formats.datafile import DataFile, read_data
 from jdarknet.formats.errors import DarknetError, raise_all
+from jdarknet.formats.exports import format_of
 from jdarknet.layers.int8 import Quantizable
 from jdarknet.network.editing import Model
 from jdarknet.network.graph import Network
@@ -90,6 +91,8 @@ def _print_layers(net: Network) -> None:
 
 
 def quantize(arguments: argparse.Namespace) -> None:
+    if format_of(arguments.out):
+        raise DarknetError(f"{arguments.out}: OUT is a packed file, such as net.packed; `export` can then convert it")
     path, source = Outputs(arguments).claim(arguments.out, outputs.PACKED), Path(arguments.data)
     before = load_model(arguments)
     readout_of(before[0])

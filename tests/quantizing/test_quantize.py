@@ -86,6 +86,7 @@ def test_command_writes_a_file_that_detects(jdarknet, project, data, score):
     assert re.search(rf"bytes +ms +{score}\nbefore +\d+ .*\nafter +{(project / 'det.packed').stat().st_size} ", output)
     assert "Predicted in" in jdarknet("detector test det.data det.cfg det.packed shapes/0000.jpg")
     assert "would overwrite" in jdarknet(f"quantize {data} det.cfg det.packed det.weights", status=1)
+    assert "packed file" in jdarknet(f"quantize {data} det.cfg det.weights det.onnx", status=1)
 
 
 def test_a_classifier_trained_with_the_key_is_packed_as_it_is(jdarknet, project):
