@@ -118,7 +118,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         choices=("onnxruntime", "openvino", "opencv"),
     ),
     "names": _value("FILE", "class names"),
-    "harm": _value("SHARE", "the change of the scores above which layers stay in floats", _within(float, 0), 0.04),
+    "harm": _value("SHARE", "the change of the scores above which layers stay in floats", _within(float, 0), 0.03),
     "grid": _value("SECTION.key=A/B/C", "the values to try; repeatable", _assignment, [], action="append"),
     "seeds": _value("0,1,2", "the seeds to try (default: that of -srand)", _listed(_SEED)),
     # No command has these. In Darknet they change no result, so they only bring a notice.

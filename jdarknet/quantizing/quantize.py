@@ -23,7 +23,7 @@ from jdarknet.tasks.task import readout_of
 
 _CALIBRATION_IMAGES = 128
 _TRIAL_IMAGES = 24
-_LEAST_CHANNELS = 48  # and filters, in a group. With fewer, integers save less time than rounding the input takes
+_LEAST_WIDTH = 48  # channels, and filters, times the side of the window. Below it, rounding the input does not pay
 
 
 def _is_foldable(layer: Layer) -> bool:
@@ -37,11 +37,11 @@ def _is_open(net: Network, node: Node) -> bool:
 
 
 def _gains_by_integers(node: Node) -> bool:
-    depth, filters = node.slots["weights"].shape[-2:]
-    return min(depth, filters // getattr(node.layer, "groups", 1)) >= _LEAST_CHANNELS
+    *window, channels, filters = node.slots["weights"].shape
+    return getattr(node.layer, "groups", 1) == 1 and min(channels, filters) * max(window, default=1) >= _LEAST_WIDTH
 
 
-def quantize(net: Network, params: Params, state: State, images: Sequence[ImageLike], harm: float = 0.04) -> Model:
+def quantize(net: Network, params: Params, state: State, images: Sequence[ImageLike], harm: float = 0.03) -> Model:
     """Rounds the convolutional and connected layers to 8 bits, but for those that need floats. See docs/int8.md.
 
     Layers that are binary or int8 already stay so.
