@@ -15,6 +15,7 @@ from jdarknet.cli.flags import COMMON, FLAGS, REFUSED
 from jdarknet.cli.signals import Stopped, never_swallowed
 from jdarknet.cli.wording import in_flags
 from jdarknet.formats.errors import DamagedWeights, DarknetError, DarknetWarning
+from jdarknet.formats.exports import FORMATS
 from jdarknet.heap import keep_freed_memory
 from jdarknet.published import catalogue
 
@@ -47,8 +48,14 @@ def _separate(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     return words, flags
 
 
-def _with_model_twice(parser: argparse.ArgumentParser, words: list[str], at: int) -> list[str]:
-    """A published model's name stands for both CFG and WEIGHTS, and the later words must fall into their places."""
+def _with_model_twice(parser: argparse.ArgumentParser, words: list[str], usage: list[str]) -> list[str]:
+    """A published model's name stands for both CFG and WEIGHTS, and the later words must fall into their places.
+
+    Before a packed or exported file that cannot be OUT, it stands for the cfg alone.
+    """
+    at, required = usage.index("CFG"), sum("[" not in argument for argument in usage)
+    if len(words) >= required and words[at + 1].lower().endswith((".packed", *FORMATS)):
+        return words
     for word in words[at : at + 1]:
         if catalogue.is_published(word):
             return [*words[: at + 1], *words[at:]]
@@ -64,7 +71,7 @@ def parse(name: str, words: list[str], flags: list[str]) -> argparse.Namespace:
     )
     usage = command.arguments.split()
     if "WEIGHTS" in usage:
-        words = _with_model_twice(parser, words, usage.index("CFG"))
+        words = _with_model_twice(parser, words, usage)
     for argument in usage:
         count = "?" if "[" in argument else "+" if "..." in argument else None
         parser.add_argument(argument.strip("[].").lower(), nargs=count, help=argparse.SUPPRESS)

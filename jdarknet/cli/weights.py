@@ -14,6 +14,7 @@ from jdarknet.cli import outputs
 from jdarknet.cli.inputs import load_model
 from jdarknet.cli.outputs import Outputs
 from jdarknet.formats.errors import DamagedWeights, DarknetError
+from jdarknet.formats.packed import is_packed
 from jdarknet.network import editing
 from jdarknet.network.cfg import first_layers
 from jdarknet.network.damage import warn_of_damage
@@ -40,6 +41,9 @@ def partial(arguments: argparse.Namespace) -> None:
 
 def _save(arguments: argparse.Namespace, net: Network, params: Params, state: State) -> None:
     """Nothing tells an earlier result from weights that took days to train, unless it is the same result."""
+    for source in getattr(arguments, "files", None) or [arguments.weights]:
+        if is_packed(source):
+            raise DarknetError(f"{source}: a packed file has lost the real weights; give the file that it came from")
 
     def is_the_same(path: Path) -> bool:
         with tempfile.TemporaryDirectory() as folder:

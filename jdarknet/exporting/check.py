@@ -6,7 +6,7 @@ a stretch is short and ends before any of those, and the next starts from the gr
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -41,7 +41,7 @@ def _rounds_input(node: Node) -> bool:
     return isinstance(node.layer, Quantizable) and node.layer.int8
 
 
-def rounded_inputs(net: Network, state: State, values: Mapping[int, Array]) -> dict[int, Array]:
+def rounded_inputs(net: Network, state: State, values: Mapping[int, Any]) -> dict[int, Array]:
     nodes = {index: node for index, node in enumerate(net.nodes) if _rounds_input(node)}
     return {
         index: ops.quantize(values[node.sources[0]], *state[node.name]["input_range"]) for index, node in nodes.items()

@@ -36,7 +36,7 @@ def results_of(net: Network, thresh: float, heads: Sequence[Array], x: Examples)
     return readout_of(net).wrap(net, lambda _: tuple(heads), thresh)(x)
 
 
-def _format(path: PathLike, nms: bool, half: bool) -> str:
+def _format(net: Network, path: PathLike, nms: bool, half: bool) -> str:
     kind = exports.format_of(path)
     if kind is None:
         raise DarknetError(f"{path}: the name must end in one of {', '.join(exports.FORMATS)}")
@@ -44,6 +44,9 @@ def _format(path: PathLike, nms: bool, half: bool) -> str:
         raise DarknetError(f"{path}: `half` is only for .onnx files")
     if nms and kind == "ncnn":
         raise DarknetError(f"{path}: ncnn has no layer that sorts, so its files cannot include NMS")
+    if any(map(_is_int8, net.layers)) and (half or kind in ("ncnn", "LiteRT")):
+        route = "`half`" if half else kind
+        raise DarknetError(f"{path}: {route} is for float networks; this one is int8, and exports as plain .onnx")
     for second in exports.files_of(path)[1:]:  # which the caller did not name
         if second.exists() and not exports.is_ncnn_arrays(second):
             raise DarknetError(
@@ -102,13 +105,8 @@ def export(
         >>> jd.export(net, params, state, "shapes.stablehlo") < 1e-4
         True
     """
-    kind = _format(path, nms, half)
+    kind = _format(net, path, nms, half)
     writer, tolerance = (half_onnx, HALF_TOLERANCE) if half else (WRITERS[kind], TOLERANCE)
-    if any(map(_is_int8, net.layers)) and (half or kind in ("ncnn", "LiteRT")):
-        route = "`half`" if half else kind
-        raise DarknetError(
-            f"{path}: {route} is for float networks; export this int8 one as .onnx, or its float weights"
-        )
     net = net.with_settings(precision="float32")
     net, params, state = without_batch_norm(net, params, state, _is_int8)  # its scales join those of the filters
     readout, overlap = readout_of(net), last_head(net).overlap if nms else ()

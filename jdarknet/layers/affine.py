@@ -57,3 +57,8 @@ class Affine(Layer):
             weights = weights * per_channel(scale, weights)
         y = product(weights)
         return ops.activate(y + per_channel(biases, y), activation)
+
+    def from_sums(self, scope: Scope, sums: Array, units: Array, activation: str) -> Array:
+        """Likewise at inference, from whole-number sums and what 1 is worth in each filter."""
+        scale, shift = folded(scope, scope["biases"]) if self.batch_normalize else (1, scope["biases"])
+        return ops.activate(sums * per_channel(units * scale, sums) + per_channel(shift, sums), activation)

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdarknet import ops
-from jdarknet.layers.affine import Affine, folded
+from jdarknet.layers.affine import Affine
 from jdarknet.layers.base import Scope
 from jdarknet.layers.keys import key
 from jdarknet.ops import binary
 from jdarknet.ops.arrays import Array, Floats
 from jdarknet.ops.binary import ESTIMATORS
-from jdarknet.ops.sweeps import per_channel
 from jdarknet.ops.windows import Window
 
 
@@ -84,8 +83,7 @@ class Binarizable(Affine):
             alpha = binary.filter_magnitudes(weights)
             filters = weights.reshape(*window.size, -1, weights.shape[-1])
             y = binary.sign_conv(x, filters, window, groups, scope.packed, self.estimator)
-            scale, shift = folded(scope, scope["biases"]) if self.batch_normalize else (1, scope["biases"])
-            return ops.activate(scaled(y) * per_channel(alpha * scale, y) + per_channel(shift, y), activation)
+            return self.from_sums(scope, scaled(y), alpha, activation)
         if self.xnor:
             x = self._binarizer(scope).inputs(x)
         if self.xnor or self.binary:

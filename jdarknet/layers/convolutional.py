@@ -77,6 +77,8 @@ class Convolutional(Quantizable, Antialiased, Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.int8 and self.share_index is not None:
+            raise self.fault("int8=1 cannot stand with share_index, as each input needs a range of its own", "int8")
         if any(line.name == "cbn" for line in self.untrainable):  # it differs from batch norm only in training
             object.__setattr__(self, "batch_normalize", True)
 

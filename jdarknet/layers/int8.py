@@ -8,12 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jdarknet import ops
-from jdarknet.layers.affine import folded
 from jdarknet.layers.base import Scope, Slot
 from jdarknet.layers.binary import Binarizable
 from jdarknet.ops import int8, sharing
 from jdarknet.ops.arrays import Array
-from jdarknet.ops.sweeps import per_channel
 from jdarknet.ops.windows import Window
 
 _RANGE_RATE = 0.05  # a batch's share in the range. A slower one would lag behind the first iterations
@@ -63,9 +61,7 @@ class Quantizable(Binarizable):
         if self.int8 and scope.packed:
             grid, levels = int8.Grid.over(*scope["input_range"]), int8.weight_levels(weights)
             y = int8.integer_conv(x, grid, levels.reshape(*window.size, -1, levels.shape[-1]), window, groups)
-            scale, shift = folded(scope, scope["biases"]) if self.batch_normalize else (1, scope["biases"])
-            steps = grid.step * int8.filter_peaks(weights) / int8.WEIGHT_LEVELS
-            return ops.activate(y * per_channel(steps * scale, y) + per_channel(shift, y), activation)
+            return self.from_sums(scope, y, grid.step * int8.filter_peaks(weights) / int8.WEIGHT_LEVELS, activation)
         if self.int8:
             if scope.train:
                 scope["input_range"] = _followed(scope["input_range"], lax.stop_gradient(x))

@@ -82,7 +82,8 @@ def read_weights(net: Network, path: PathLike) -> tuple[Params, State]:
         raise _misfit(net, file)
     if file.floats < net.floats:
         raise DarknetError(
-            f"{path}: has no ranges for the cfg's int8=1 layers. Train from it, or `quantize` it without that key"
+            f"{path}: has no ranges for the cfg's int8=1 layers. Train from it with `clear=True`, "
+            "or quantize it without that key"
         )
     reader = _Reader(file, net.floats, net.range_floats)
     floats = reader.floats  # all of them: the reader keeps only those not yet taken
@@ -180,7 +181,8 @@ def _shapes(node: Node) -> dict[str, tuple[int, ...]]:
 
 def _leading_layers(net: Network, file: WeightsFile) -> dict[str, dict[str, np.ndarray]]:
     """The arrays of the layers that the file reaches. As in Darknet, what is not loaded takes no bytes."""
-    reached, count, skipped, has_ranges = {}, 0, False, file.floats == net.floats
+    reached, count, skipped = {}, 0, False
+    has_ranges = file.floats == net.floats and not any(each.dontload or each.dontloadscales for each in net.layers)
     for node in net.nodes:
         held = {name: slot for name, slot in node.slots.items() if slot.role != "range" or has_ranges}
         skip = _STATISTICS if node.layer.dontloadscales else ()

@@ -31,9 +31,9 @@ def _is_foldable(layer: Layer) -> bool:
 
 
 def _is_open(net: Network, node: Node) -> bool:
-    """Whether it is a float layer with weights of its own."""
+    """Whether it is a float layer with weights of its own, and no batch norm is left, as `cbn=1` leaves it."""
     is_shared = sum(other.name == node.name for other in net.nodes) > 1
-    return _is_foldable(node.layer) and not is_shared and not node.slots["weights"].int8
+    return _is_foldable(node.layer) and not (is_shared or node.slots["weights"].int8 or "scales" in node.slots)
 
 
 def _gains_by_integers(node: Node) -> bool:
@@ -65,11 +65,11 @@ def quantize(net: Network, params: Params, state: State, images: Sequence[ImageL
         raise DarknetError("`images` must be a list of images to calibrate on, and best 32 or more")
     order = np.random.default_rng(0).permutation(len(images))[:_CALIBRATION_IMAGES].tolist()
     images, inputs = [images[index] for index in order], Pipeline[np.ndarray](net, lambda x: x, fit)
-    net = net.with_settings(precision="float32")
-    net, params, state = without_batch_norm(net, jax.device_get(params), jax.device_get(state), _is_foldable)
+    folded, params, state = without_batch_norm(net, jax.device_get(params), jax.device_get(state), _is_foldable)
+    net = folded.with_settings(precision="float32")
     layers = [index for index, node in enumerate(net.nodes) if _is_open(net, node)]
     if not layers:
-        return net, params, state
+        return folded, params, state
 
     observed = observe((net, params, state), layers, inputs.each(images), len(images))
     if not all(np.isfinite(seen.high - seen.low).all() for seen in observed.values()):
@@ -91,4 +91,4 @@ def quantize(net: Network, params: Params, state: State, images: Sequence[ImageL
             specs[index] = dataclasses.replace(specs[index], int8=is_whole, int8_weights=not is_whole)
             params[name] = coarse[name]
             state |= {name: {"input_range": ranges[index]}} if is_whole else {}
-    return dataclasses.replace(net, layers=specs), params, state
+    return dataclasses.replace(folded, layers=specs), params, state

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jdarknet import ops
+from jdarknet.formats.errors import warn
 from jdarknet.network.editing import Model
 from jdarknet.network.graph import INPUT, Network
 from jdarknet.network.variables import Params, State
@@ -87,4 +88,6 @@ def bearable(net: Network, roundings: Sequence[Rounding], harm: Harm, images: in
                 continue
             room -= saving(rounding)
         kept -= {rounding, Rounding(rounding.layer, "input")}
+    if (left := harm(kept, images)) > 2 * limit:
+        warn(f"the scores change by {left**0.5:.3f} of their size, as more floats would pass a third of the bytes")
     return kept

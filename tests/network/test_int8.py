@@ -101,6 +101,9 @@ def test_weights_files_keep_the_ranges_after_all_that_darknet_reads(cfg, tmp_pat
     for loaded in jd.load(tmp_path / "net.cfg", whole)[2], jd.load_backbone(net, whole, jax.random.key(1)).state:
         np.testing.assert_array_equal(loaded["003_convolutional"]["input_range"], ranges[1])
 
+    skipping = cfg(MIXED, overrides={"5.dontload": 1})
+    assert not jd.load_backbone(skipping, whole, jax.random.key(1)).state["003_convolutional"]["input_range"].any()
+
     with pytest.raises(jd.DarknetError, match="has no ranges"):
         jd.load(tmp_path / "net.cfg", bare)
     start = jd.load_backbone(net, bare, jax.random.key(1))
@@ -133,6 +136,8 @@ def test_stored_packed_file_of_format_2_opens():
 def test_what_cannot_be_int8_is_refused(cfg):
     with pytest.raises(jd.DarknetError, match=r"net.cfg:7: .*cannot stand with"):
         cfg("[net] width=2 height=2 channels=1 [conv] xnor=1 int8=1")
+    with pytest.raises(jd.DarknetError, match="share_index"):
+        cfg("[net] width=2 height=2 channels=1 [conv] int8=1 [conv] int8=1 share_index=0")
     frozen = cfg("[net] width=2 height=2 channels=1 [conv] int8=1 [conv] stopbackward=1")
     with pytest.raises(jd.DarknetError, match="frozen"):
         jd.apply(frozen, *jd.init(frozen, jax.random.key(0)), np.ones((1, 2, 2, 1), np.float32), train=True)

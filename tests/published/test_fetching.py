@@ -59,6 +59,12 @@ def test_a_name_is_fetched_once_and_stands_for_its_files(server, jdarknet):
     assert sorted(server.asked) == sorted(f"/{name}" for name in FILES.values())
 
 
+def test_before_a_packed_file_a_name_is_the_cfg_alone(server, jdarknet):
+    jdarknet("quantize shapes shapes-net small.packed")
+    expected = jdarknet("detector map det.data det.cfg small.packed")
+    assert jdarknet("detector map det.data shapes-net small.packed") == expected
+
+
 def test_a_name_starts_a_project(server, jdarknet):
     command = jdarknet("new shapes shapes-net -set net.max_batches=1").splitlines()[-1]
     assert command.endswith("shapes.cfg shapes-net -map")

@@ -75,7 +75,8 @@ def test_only_what_harms_too_much_goes_back_to_floats(cfg):
     assert spared(7) == set()
     harms[0, "weights"], harms[2, "weights"] = 0.1, 5
     assert spared(2) == {(2, "weights")}
-    assert (1, "weights") not in spared(0), "most of the file"
+    with pytest.warns(jd.DarknetWarning, match="change by 1.049"):
+        assert (1, "weights") not in spared(0), "most of the file"
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,7 @@ def test_command_writes_a_file_that_detects(jdarknet, project, data, score):
     assert "Predicted in" in jdarknet("detector test det.data det.cfg det.packed shapes/0000.jpg")
     assert "would overwrite" in jdarknet(f"quantize {data} det.cfg det.packed det.weights", status=1)
     assert "packed file" in jdarknet(f"quantize {data} det.cfg det.weights det.onnx", status=1)
+    assert "packed file" in jdarknet("rgbgr det.cfg det.packed swapped.weights", status=1)
 
 
 def test_a_classifier_trained_with_the_key_is_packed_as_it_is(jdarknet, project):
@@ -95,6 +97,14 @@ def test_a_classifier_trained_with_the_key_is_packed_as_it_is(jdarknet, project)
     assert "1 are int8, and 1 more have int8 weights" in output
     assert re.search(r"after .* 1\.0000", output)
     assert "red" in jdarknet("classifier predict cls.data cls.cfg cls.packed colours/red/0.png -t 1")
+
+
+def test_shared_and_cbn_layers_stay_in_floats_and_the_precision_stays(cfg):
+    net = cfg("""[net] width=12 height=12 channels=3 precision=bfloat16 [conv] filters=3 cbn=1
+        [conv] filters=3 [conv] filters=3 share_index=1 [conv] filters=3""")
+    after, _, _ = jd.quantize(*model_of(net), images(2))
+    assert [layer.int8_weights for layer in after.layers] == [False, False, False, True]
+    assert after.settings == net.settings
 
 
 def test_bad_input_is_refused(cfg):
