@@ -1,7 +1,6 @@
 """`quantize`."""
 
 import argparse
-import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -27,7 +26,7 @@ from jdarknet.quantizing import quantize as quantizing
 from jdarknet.quantizing.agreement import agreement
 from jdarknet.tasks.task import evaluate, open_dataset, readout_of, task_of
 
-_ROUNDS, _RUNS = 5, 4
+_ROUNDS, _RUNS = 12, 2
 
 
 class _Images(NamedTuple):
@@ -76,10 +75,10 @@ def _labelled(net: Network, source: Path) -> _Images:
 
 
 def _milliseconds(models: Sequence[Model]) -> list[float]:
-    """For one image. They take turns, so that a busy machine slows both alike."""
+    """The least for one image. They take turns, so that a busy machine slows both alike."""
     shapes, predictors = [(1, *models[0][0].settings.input_shape)], [predictor(*model) for model in models]
     rounds = [[min(seconds_of(each, shapes, _RUNS)) for each in predictors] for _ in range(_ROUNDS)]
-    return [1000 * statistics.median(times) for times in zip(*rounds)]
+    return [1000 * min(times) for times in zip(*rounds)]
 
 
 def _print_layers(net: Network) -> None:
