@@ -199,9 +199,9 @@ def _winograd(source: Source, link: Link, pool: int = 1, is_fixed: bool = True) 
     tilings = [Tiling(source.batch, link.rows, link.columns, side, kind) for side in sides]
     tilings = [each for each in tilings if not is_paired or is_exact(each.transforms, 2 * link.terms)]
     kernels = [nest(link.host, source, each, link.filters, link.tail, pool) for each in tilings]
-    packing = 0 if is_fixed else _PACKING_CYCLES
-    cycles: dict[Winograd | None, float] = {kernel: kernel.cycles + packing * kernel.weights for kernel in kernels}
-    cycles[None] = source.batch * link.cycles + packing * link.weights
+    per_word = 0 if is_fixed else _PACKING_CYCLES
+    cycles: dict[Winograd | None, float] = {kernel: kernel.cycles + per_word * kernel.weights for kernel in kernels}
+    cycles[None] = source.batch * link.cycles + per_word * link.weights
     return min(cycles, key=cycles.__getitem__)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.tasks import pipeline
+from jdarknet.tasks import classify, detect
 
 pytestmark = pytest.mark.usefixtures("project")
 PROMPT = b"Enter Image Path: "
@@ -57,7 +57,7 @@ class Clock:
     """Only the network takes time on it: a minute to compile, and then a second for each batch."""
 
     def __init__(self, monkeypatch):
-        self.now, specialize = 0.0, pipeline.specialize
+        self.now, specialize = 0.0, detect.specialize
         monkeypatch.setattr(time, "perf_counter", lambda: self.now)
 
         def slow(function):
@@ -69,7 +69,8 @@ class Clock:
 
             return call
 
-        monkeypatch.setattr(pipeline, "specialize", slow)
+        for task in classify, detect:
+            monkeypatch.setattr(task, "specialize", slow)
 
 
 def milliseconds(output):

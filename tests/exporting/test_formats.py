@@ -10,7 +10,6 @@ from onnx import TensorProto, helper
 import jdarknet as jd
 from jdarknet.exporting import check, ncnn
 from jdarknet.exporting.litert import operators
-from jdarknet.exporting.onnx.half import to_half
 from jdarknet.exporting.onnx.single import for_one_image
 from jdarknet.exporting.runtimes import open_program
 from jdarknet.formats.exports import files_of, format_of
@@ -114,13 +113,9 @@ def test_rounding_to_integers_is_refused():
         helper.make_node("DequantizeLinear", ["q", "s"], ["y"]),
     ]
     model = helper.make_model(helper.make_graph(nodes, "", [x], [y], [helper.make_tensor("s", 1, [], [0.1])]))
-    for write, source in (
-        (ncnn.to_ncnn, for_one_image(model)),
-        (operators.to_litert, for_one_image(model)),
-        (to_half, model),
-    ):
+    for write in ncnn.to_ncnn, operators.to_litert:
         with pytest.raises(jd.DarknetError, match=r"does not cover .* `DequantizeLinear`"):
-            write(source)
+            write(for_one_image(model))
 
 
 @pytest.mark.parametrize(("suffix", "rules"), [(".param", ncnn._RULES), (".tflite", operators._RULES)])

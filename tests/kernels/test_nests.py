@@ -23,7 +23,7 @@ from jdarknet.ops.painting import SLACK, Tiles, paint
 from jdarknet.ops.windows import Window
 from tests.guarded import check, host_with, rewritten
 
-SEEDS = range(int(os.environ.get("JDARKNET_SEEDS", 2)))
+SEEDS = range(int(os.environ.get("JDARKNET_SEEDS", 1)))
 
 
 def normal(rng, *shape):

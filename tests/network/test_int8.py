@@ -161,5 +161,6 @@ def test_qdq_export_gives_our_scores(cfg, tmp_path, runtime):
     assert (operators.count("QuantizeLinear"), operators.count("DequantizeLinear")) == (3, 7)
     (scores,) = open_program(runtime, [path], "cannot run").run(np.ascontiguousarray(images().transpose(0, 3, 1, 2)))
     np.testing.assert_allclose(scores, jd.predictor(*model)(images())[0], atol=1e-4)
-    with pytest.raises(jd.DarknetError, match="for float networks"):
-        jd.export(*model, tmp_path / "net.tflite")
+    for name, half in ("net.tflite", False), ("half.onnx", True):
+        with pytest.raises(jd.DarknetError, match="for float networks"):
+            jd.export(*model, tmp_path / name, half=half)

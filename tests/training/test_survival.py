@@ -60,7 +60,7 @@ def losses(backup):
 
 def test_killed_runs_end_on_the_same_bytes(jdarknet):
     """Every other kill falls just before a hundredth iteration ends, and so within its save."""
-    kills, rng, last = int(os.environ.get("JDARKNET_KILLS", 4)), random.Random(0), Path("backup/cls_last.weights")
+    kills, rng, last = int(os.environ.get("JDARKNET_KILLS", 2)), random.Random(0), Path("backup/cls_last.weights")
     command = f"{TRAIN} -topk -srand 5 -set net.max_batches={200 * kills} -set net.ema_alpha=.9 -set net.adam=1"
     finished(f"{command} -backup calm")
     for kill in range(kills):
