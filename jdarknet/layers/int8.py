@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self
+from typing import Self, TypeGuard
 
 import jax.numpy as jnp
 from jax import lax
 
 from jdarknet import ops
-from jdarknet.layers.base import Scope, Slot
+from jdarknet.layers.base import Layer, Scope, Slot
 from jdarknet.layers.binary import Binarizable
 from jdarknet.ops import int8, sharing
 from jdarknet.ops.arrays import Array
@@ -68,6 +68,10 @@ class Quantizable(Binarizable):
             x = ops.quantize(x, *scope["input_range"])
         weights = int8.rounded_weights(weights) if scope.packed else ops.quantize_weights(weights)
         return self.affine(scope, lambda weights: product(x, weights), weights, activation)
+
+
+def may_be_int8(layer: Layer) -> TypeGuard[Quantizable]:
+    return isinstance(layer, Quantizable) and not (layer.binary or layer.xnor)
 
 
 def _followed(known: Array, x: Array) -> Array:

@@ -15,7 +15,7 @@ from jdarknet.formats.files import PathLike
 from jdarknet.formats.packed import Packed, read_packed, write_packed
 from jdarknet.layers.affine import ROLLING_BATCHES
 from jdarknet.layers.base import Layer, Slot
-from jdarknet.layers.int8 import Quantizable
+from jdarknet.layers.int8 import may_be_int8
 from jdarknet.network.graph import Network, Node
 from jdarknet.network.variables import Params, State, assemble, images_seen, lookup, stored_slots
 from jdarknet.ops import int8
@@ -38,7 +38,7 @@ def as_packed(layers: Sequence[Layer], description: Mapping[str, Any]) -> list[L
     """A cfg's layers, as `quantize` left them: with 8 bits where the file has them, and batch norm where it remains."""
 
     def changed(index: int, layer: Layer) -> Layer:
-        if not isinstance(layer, Quantizable) or layer.binary or layer.xnor:
+        if not may_be_int8(layer):
             return layer
         is_on = {key: index in indices for key, indices in description["on"].items()}
         return dataclasses.replace(

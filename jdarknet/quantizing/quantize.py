@@ -9,8 +9,7 @@ import numpy as np
 
 from jdarknet.data.images import ImageLike, is_one_image
 from jdarknet.formats.errors import DarknetError
-from jdarknet.layers.base import Layer
-from jdarknet.layers.int8 import Quantizable
+from jdarknet.layers.int8 import may_be_int8
 from jdarknet.network.editing import Model, without_batch_norm
 from jdarknet.network.graph import Network, Node
 from jdarknet.network.variables import Params, State
@@ -26,14 +25,10 @@ _TRIAL_IMAGES = 24
 _LEAST_WIDTH = 48  # channels, and filters, times the side of the window. Below it, rounding the input does not pay
 
 
-def _is_foldable(layer: Layer) -> bool:
-    return isinstance(layer, Quantizable) and not (layer.binary or layer.xnor)
-
-
 def _is_open(net: Network, node: Node) -> bool:
     """Whether it is a float layer with weights of its own, and no batch norm is left, as `cbn=1` leaves it."""
     is_shared = sum(other.name == node.name for other in net.nodes) > 1
-    return _is_foldable(node.layer) and not (is_shared or node.slots["weights"].int8 or "scales" in node.slots)
+    return may_be_int8(node.layer) and not (is_shared or node.slots["weights"].int8 or "scales" in node.slots)
 
 
 def _gains_by_integers(node: Node) -> bool:
@@ -65,7 +60,7 @@ def quantize(net: Network, params: Params, state: State, images: Sequence[ImageL
         raise DarknetError("`images` must be a list of images to calibrate on, and best 32 or more")
     order = np.random.default_rng(0).permutation(len(images))[:_CALIBRATION_IMAGES].tolist()
     images, inputs = [images[index] for index in order], Pipeline[np.ndarray](net, lambda x: x, fit)
-    folded, params, state = without_batch_norm(net, jax.device_get(params), jax.device_get(state), _is_foldable)
+    folded, params, state = without_batch_norm(net, jax.device_get(params), jax.device_get(state), may_be_int8)
     net = folded.with_settings(precision="float32")
     layers = [index for index, node in enumerate(net.nodes) if _is_open(net, node)]
     if not layers:

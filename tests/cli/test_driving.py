@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import jdarknet as jd
-from jdarknet.tasks import classify, detect
+from jdarknet.tasks import detect
 
 pytestmark = pytest.mark.usefixtures("project")
 PROMPT = b"Enter Image Path: "
@@ -69,8 +69,7 @@ class Clock:
 
             return call
 
-        for task in classify, detect:
-            monkeypatch.setattr(task, "specialize", slow)
+        monkeypatch.setattr(detect, "specialize", slow)
 
 
 def milliseconds(output):
